@@ -1,0 +1,66 @@
+"""The few array operations that batch code is written in."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Floats: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+def offsets_of(counts: Ints) -> Ints:
+    """Where each group starts, and where the last one ends: [2, 0, 3] gives [0, 2, 2, 5]."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def owners(counts: Ints) -> Ints:
+    """The group of each element: [2, 0, 3] gives [0, 0, 2, 2, 2]."""
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def spans(starts: Ints, counts: Ints) -> Ints:
+    """Ranges laid end to end: starts [10, 20] and counts [2, 3] give [10, 11, 20, 21, 22]."""
+    offsets = offsets_of(counts)
+    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+
+
+def run_starts(*columns: NDArray[Any]) -> Mask:
+    """True for each row that differs from the one before it."""
+    starts = np.zeros(len(columns[0]), bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def rank_in_run(starts: Mask) -> Ints:
+    """Each row's place in its run, from 0."""
+    rows = np.arange(len(starts))
+    return rows - np.maximum.accumulate(np.where(starts, rows, 0))
+
+
+def stable_order(codes: Ints) -> Ints:
+    """A stable argsort of non-negative codes whose bits, with those of their number, fit in 63.
+
+    NumPy sorts values with SIMD, several times faster than it sorts indices.
+    """
+    bits = len(codes).bit_length()
+    packed = (codes.astype(np.int64) << bits) | np.arange(len(codes))
+    packed.sort()
+    return packed & ((1 << bits) - 1)
+
+
+def as_numpy(array: pa.Array) -> NDArray[Any]:
+    result: NDArray[Any] = array.to_numpy(zero_copy_only=False)
+    return result
+
+
+def encoded(array: pa.Array) -> tuple[Ints, pa.Array]:
+    """A code for each value, and the distinct values in order of first appearance."""
+    dictionary = array.dictionary_encode()
+    return as_numpy(dictionary.indices).astype(np.int64), dictionary.dictionary

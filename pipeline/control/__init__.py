@@ -1,0 +1,1 @@
+"""Organisations, keys, flows, deletions and ownership, in one order for every process."""

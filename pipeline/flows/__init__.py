@@ -1,0 +1,1 @@
+"""Each organisation's flow: the only way to a write."""

@@ -1,0 +1,1 @@
+"""Ways in: the producer, file import and the simulator."""

@@ -1,0 +1,1 @@
+"""The wire format, batches of records, and validation."""

@@ -1,0 +1,46 @@
+"""A record's fingerprint: the same for the same keys, types and values, in any order.
+
+Fingerprints are stored, so this function can never change. It is the sum, modulo 2^64, over the record's
+values of `mix(xxh3(key) ^ mix(bits))`. `bits` is a number's IEEE 754 form, or else the XXH3-64 of the value,
+seeded with its type. `mix` is the finaliser of SplitMix64.
+"""
+
+from itertools import repeat
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from pipeline.columns import Ints, as_numpy, encoded
+from pipeline.messages.records import Points
+
+_TEXT_SEED, _JSON_SEED = 1, 2
+
+
+def fingerprints(records: int, keys: pa.Array, numbers: Points, texts: Points, jsons: Points) -> Ints:
+    """`texts` holds the texts themselves; `jsons` holds booleans and JSON values as JSON text."""
+    key_hashes = _hashes(keys, 0)
+    total = np.zeros(records, np.uint64)
+    for points, bits in (
+        (numbers, (as_numpy(numbers.value) + 0.0).view(np.uint64)),  # Adding zero turns -0.0 into 0.0.
+        (texts, _hashes(texts.value, _TEXT_SEED)),
+        (jsons, _hashes(jsons.value, _JSON_SEED)),
+    ):
+        np.add.at(total, points.record, _mix(_mix(bits) ^ key_hashes[points.key]))
+    return total
+
+
+def _hashes(texts: pa.Array, seed: int) -> NDArray[np.uint64]:
+    codes, distinct = encoded(texts)
+    digests = map(xxh3_64_intdigest, as_numpy(distinct.view(pa.binary())), repeat(seed))
+    return np.fromiter(digests, np.uint64, len(distinct))[codes]
+
+
+def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return bits

@@ -1,0 +1,85 @@
+"""A batch of records as columns: the form in which they travel from validation to the store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.columns import Ints, Mask, offsets_of, spans, stable_order
+
+
+@dataclass(frozen=True)
+class Points:
+    """Data points in long form, grouped by record."""
+
+    record: Ints
+    """Each point's row in `Records`, ascending."""
+    key: Ints
+    """Each point's place in `Records.keys`."""
+    value: pa.Array
+    """Finite doubles for numbers; JSON text for all other types."""
+
+    @classmethod
+    def merged(cls, parts: Sequence[Self]) -> Self:
+        """All the parts' points, grouped by record again."""
+        filled = [part for part in parts if len(part)] or parts[:1]
+        if len(filled) == 1:
+            return filled[0]
+        record = np.concatenate([part.record for part in filled])
+        order = stable_order(record)
+        key = np.concatenate([part.key for part in filled])
+        return cls(record[order], key[order], pa.concat_arrays([part.value for part in filled]).take(order))
+
+    def __len__(self) -> int:
+        return len(self.record)
+
+    def counts(self, records: int) -> Ints:
+        """How many points each record has."""
+        return np.bincount(self.record, minlength=records)
+
+    def filter(self, keep: Mask) -> Self:
+        if keep.all():
+            return self
+        return replace(self, record=self.record[keep], key=self.key[keep], value=self.value.filter(keep))
+
+    def of_records(self, rows: Ints, records: int) -> Self:
+        """The points of these rows, with the rows numbered anew from 0."""
+        counts = self.counts(records)
+        taken = spans(offsets_of(counts)[rows], counts[rows])
+        record = np.repeat(np.arange(len(rows)), counts[rows])
+        return replace(self, record=record, key=self.key[taken], value=self.value.take(taken))
+
+
+@dataclass(frozen=True)
+class Records:
+    """Valid records. A key stands at most once in a record, among its numbers and its others together."""
+
+    message: Ints
+    """Each record's row in the batch's messages."""
+    index: Ints
+    """Each record's place in its message."""
+    ts: Ints
+    """Epoch milliseconds."""
+    keys: pa.Array
+    """Distinct key names. Some may be unused."""
+    numbers: Points
+    others: Points
+
+    def __len__(self) -> int:
+        return len(self.ts)
+
+    def counts(self) -> Ints:
+        """How many points each record has."""
+        return self.numbers.counts(len(self)) + self.others.counts(len(self))
+
+    def take(self, rows: Ints) -> Self:
+        return replace(
+            self,
+            message=self.message[rows],
+            index=self.index[rows],
+            ts=self.ts[rows],
+            numbers=self.numbers.of_records(rows, len(self)),
+            others=self.others.of_records(rows, len(self)),
+        )

@@ -1,0 +1,1 @@
+"""What a worker remembers: duplicates, latest values and recent windows."""

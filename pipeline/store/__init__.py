@@ -1,0 +1,1 @@
+"""All SQL: migrate, write, read and erase."""
