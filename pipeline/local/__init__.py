@@ -1,0 +1,1 @@
+"""The local stack: Apache Kafka and embedded ClickHouse as child processes, and their supervisor."""

@@ -1,0 +1,46 @@
+"""`python -m pipeline.local.endpoint FOLDER PORT`, with the password in the environment."""
+
+import logging
+import os
+import sys
+from contextlib import closing
+
+import uvloop
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from pipeline.local.clickhouse import PASSWORD_VARIABLE, USER, ClickHouseServer
+from pipeline.local.endpoint.app import Endpoint
+from pipeline.local.endpoint.engine import Engine
+from pipeline.local.endpoint.requests import CHUNK_BYTES
+from pipeline.local.ports import HOST
+
+_MAX_URL_BYTES = 2**20
+
+
+def _without_request_text(record: logging.LogRecord) -> bool:
+    """aiohttp quotes a malformed request in its log, and a request may hold the password."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+def main(folder: str, port: str) -> None:
+    password = os.environ.pop(PASSWORD_VARIABLE)
+    os.chdir(folder)
+    logging.getLogger("aiohttp.server").addFilter(_without_request_text)
+    with closing(Engine()) as engine:
+        web.run_app(
+            Endpoint(engine, USER, password).application(),
+            host=HOST,
+            port=int(port),
+            loop=uvloop.new_event_loop(),
+            print=lambda _: print(ClickHouseServer.ready_text, flush=True),
+            access_log=None,
+            shutdown_timeout=5,
+            auto_decompress=False,
+            max_line_size=_MAX_URL_BYTES,
+            read_bufsize=CHUNK_BYTES,
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,93 @@
+"""Just enough SQL lexing to find where a statement's data begins, and where its output clause belongs.
+
+chDB takes no stream in and gives no true stream out. It does honour `FROM INFILE` and `INTO OUTFILE`, so the
+endpoint adds those clauses and passes data through files and pipes.
+"""
+
+import re
+from collections.abc import Container, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+_TOKEN = re.compile(
+    rb"""
+      (?P<comment> (?:--|//|\#[ !]) [^\n]* | /\* .*? (?:\*/|\Z) )
+    | '(?:[^'\\]++|\\.)*+'? | "(?:[^"\\]++|\\.)*+"? | `(?:[^`\\]++|\\.)*+`?
+    | \$(?P<tag>\w*)\$ .*? (?:\$(?P=tag)\$|\Z)
+    | [\w$]+ | \S
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_BEFORE_DATA = re.compile(rb"[ \t\f]*\r?\n?")
+_AFTER_TARGET = {b"SETTINGS", b"SELECT", b"WITH", b"FORMAT", b"VALUES"}
+
+
+class Token(NamedTuple):
+    text: bytes
+    """In capitals."""
+    start: int
+    end: int
+    nested: bool
+
+
+class Insert(NamedTuple):
+    """An INSERT that reads data, as its text on either side of the place for `FROM INFILE`."""
+
+    target: bytes
+    rest: bytes
+    data_start: int
+
+    def reading(self, path: str) -> bytes:
+        return b"%s FROM INFILE '%s' %s" % (self.target, path.encode(), self.rest)
+
+
+def first_word(sql: bytes) -> bytes:
+    return next((token.text for token in _tokens(sql)), b"")
+
+
+def find_insert(text: bytes, formats: Container[bytes]) -> Insert | None:
+    """The INSERT that `text` starts with, if data in a named format follows it."""
+    if first_word(text) != b"INSERT":
+        return None
+    target_end, selects, reads_input, before = 0, False, False, b""
+    for token, following in pairwise(_tokens(text)):
+        reads_input |= (token.text, following.text) == (b"INPUT", b"(")
+        is_keyword = not token.nested and before not in (b".", b"INTO", b"TABLE", b"FUNCTION", b"AS")
+        before = token.text
+        if not is_keyword or token.text not in _AFTER_TARGET:
+            continue
+        target_end = target_end or token.start
+        selects |= token.text == b"SELECT"
+        if token.text == b"VALUES" and not selects:
+            return None
+        if token.text == b"FORMAT" and following.text in formats:
+            if selects and not reads_input:
+                return None
+            gap = _BEFORE_DATA.match(text, following.end)
+            assert gap
+            return Insert(text[:target_end], text[target_end : following.end], gap.end())
+    return None
+
+
+def writing_to(sql: bytes, path: str, formats: Container[bytes]) -> bytes:
+    """The query with its result sent to `path`."""
+    tokens = [token for token in _tokens(sql) if token.text != b";"]
+    place = tokens[-1].end
+    for token, following in pairwise(tokens):
+        if token.text == b"FORMAT" and not token.nested and following.text in formats:
+            place = token.start
+    return b"%s INTO OUTFILE '%s' APPEND %s" % (sql[:place], path.encode(), sql[place:])
+
+
+def quote(text: str, mark: str = "'") -> str:
+    """A string literal, or with a backtick as `mark` an identifier."""
+    return mark + text.replace("\\", "\\\\").replace(mark, "\\" + mark) + mark
+
+
+def _tokens(sql: bytes) -> Iterator[Token]:
+    depth = 0
+    for found in _TOKEN.finditer(sql):
+        if found["comment"] is None:
+            text = found[0].upper()
+            depth += (text in (b"(", b"[", b"{")) - (text in (b")", b"]", b"}"))
+            yield Token(text, found.start(), found.end(), depth > 0)
