@@ -16,8 +16,7 @@ ONE_PART = dict.fromkeys(("max_insert_block_size", "min_insert_block_size_rows")
 }
 GUARDED = """
     INSERT INTO t SELECT n + {add:Int64}, s FROM input('n Int64, s String')
-    WHERE NOT throwIf((SELECT count() FROM t) > 0, 'fenced') FORMAT ArrowStream
-"""
+    WHERE NOT throwIf((SELECT count() FROM t) > 0, 'fenced') FORMAT ArrowStream"""
 
 
 def arrow(table, new_writer=pa.ipc.new_stream):
@@ -133,3 +132,22 @@ def test_bad_data_is_named_even_when_binary(client, http):
     assert response.status_code >= 400
     assert "Cannot parse" in response.text
     assert stored(client) == []
+
+
+@pytest.mark.parametrize("source", ["", "SELECT * FROM input('n Int64, s String')"])
+def test_unreadable_data_is_never_reported_as_stored(client, http, source):
+    whole = arrow(table_of(ROWS))
+    for body in [b"\n" + whole, whole[:-20]] * 20:
+        response = http.post(
+            "/", params={"query": f"INSERT INTO t {source} FORMAT ArrowStream"}, content=body
+        )
+        assert "X-ClickHouse-Exception-Code" in response.headers
+    assert stored(client) == []
+
+
+def test_each_upload_is_counted_afresh(client, http):
+    for count in range(1, 6):
+        http.post(
+            "/", content="INSERT INTO t SELECT count(), '' FROM input('x Int8') FORMAT CSV\n" + "1\n" * count
+        )
+    assert [n for n, _ in stored(client)] == [1, 2, 3, 4, 5]

@@ -4,6 +4,8 @@
         <level>warning</level>
         <console>1</console>
     </logger>
+    <!-- chDB's two threads leave merges waiting behind other tables' housekeeping. -->
+    <background_schedule_pool_size>16</background_schedule_pool_size>
     <backups>
         <allowed_path>backups</allowed_path>
     </backups>

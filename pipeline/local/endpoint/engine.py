@@ -15,6 +15,12 @@ _CONNECTION = "data?config-file=config.xml"
 _CONFIG = Path(__file__).with_name("config.xml")
 # chDB's defaults are those of a command-line tool. These are a server's.
 _SERVER_DEFAULTS = {"implicit_select": "0", "allow_introspection_functions": "0"}
+# A request's file is read as one ordered stream, and nothing is remembered of it: its path will be used again.
+_FILE_SETTINGS = {
+    "parallelize_output_from_storages": "0",
+    "use_cache_for_count_from_files": "0",
+    "schema_inference_use_cache_for_file": "0",
+}
 
 
 class ExternalTable(NamedTuple):
@@ -73,7 +79,7 @@ class Engine:
             raise QueryError(error.object.decode(errors="replace")) from None
 
     def cancel_queries(self) -> None:
-        self._connection.query("KILL QUERY WHERE query_id != queryID() ASYNC")
+        self._connection.query("KILL QUERY WHERE query_id != queryID() ASYNC SETTINGS kill_throw_if_noop = 0")
 
     def close(self) -> None:
         self._connection.close()
@@ -99,11 +105,16 @@ class Engine:
 def _prepare(connection: Any, query: Query) -> None:
     if query.database != "default":
         connection.query(f"USE {quote(query.database, '`')}")
+    if query.carries_data or query.external_tables:
+        _set(connection, _FILE_SETTINGS)
     for table in query.external_tables:
         name = quote(table.name, "`")
         source = ", ".join(map(quote, (path_of(table.content), table.format, table.structure)))
         connection.query(f"CREATE TEMPORARY TABLE {name} ENGINE = Memory AS SELECT * FROM file({source})")
     # chDB makes up its own query ids, so the caller's is shown as the log comment.
-    settings = {**_SERVER_DEFAULTS, "log_comment": query.id, **query.settings}
+    _set(connection, {**_SERVER_DEFAULTS, "log_comment": query.id, **query.settings})
+
+
+def _set(connection: Any, settings: dict[str, str]) -> None:
     assignments = (f"{quote(name, '`')} = {quote(value)}" for name, value in settings.items())
     connection.query("SET " + ", ".join(assignments))

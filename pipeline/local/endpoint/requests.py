@@ -75,10 +75,8 @@ async def _read_statement(
 async def _body(request: web.Request, files: ExitStack) -> AsyncIterator[bytes]:
     encoding = request.headers.get("Content-Encoding", "identity").lower()
     if encoding == "identity":
-        # As they came from the socket: joining them would copy them once more.
-        async for chunk, _ in request.content.iter_chunks():
-            if chunk:
-                yield chunk
+        async for chunk in request.content.iter_any():
+            yield chunk
         return
     if encoding not in _CODECS:
         raise QueryError.of(Code.NOT_IMPLEMENTED, f"Unknown Content-Encoding {encoding}")

@@ -1,7 +1,7 @@
 """Just enough SQL lexing to find where a statement's data begins, and where its output clause belongs.
 
-chDB takes no stream in and gives no true stream out. It does honour `FROM INFILE` and `INTO OUTFILE`, so the
-endpoint adds those clauses and passes data through files and pipes.
+chDB takes no stream in and gives no true stream out. It does honour `FROM INFILE`, `file()` and
+`INTO OUTFILE`, so the endpoint writes those in and passes data through files and pipes.
 """
 
 import re
@@ -31,14 +31,14 @@ class Token(NamedTuple):
 
 
 class Insert(NamedTuple):
-    """An INSERT that reads data, as its text on either side of the place for `FROM INFILE`."""
+    """An INSERT that reads data, as its text on either side of the place for a file's path."""
 
-    target: bytes
-    rest: bytes
+    before_path: bytes
+    after_path: bytes
     data_start: int
 
     def reading(self, path: str) -> bytes:
-        return b"%s FROM INFILE '%s' %s" % (self.target, path.encode(), self.rest)
+        return self.before_path + quote(path).encode() + self.after_path
 
 
 def first_word(sql: bytes) -> bytes:
@@ -49,9 +49,11 @@ def find_insert(text: bytes, formats: Container[bytes]) -> Insert | None:
     """The INSERT that `text` starts with, if data in a named format follows it."""
     if first_word(text) != b"INSERT":
         return None
-    target_end, selects, reads_input, before = 0, False, False, b""
+    target_end, selects, before = 0, False, b""
+    input_call: slice | None = None
     for token, following in pairwise(_tokens(text)):
-        reads_input |= (token.text, following.text) == (b"INPUT", b"(")
+        if before in (b"FROM", b"JOIN", b",") and (token.text, following.text) == (b"INPUT", b"("):
+            input_call = slice(token.start, following.end)
         is_keyword = not token.nested and before not in (b".", b"INTO", b"TABLE", b"FUNCTION", b"AS")
         before = token.text
         if not is_keyword or token.text not in _AFTER_TARGET:
@@ -61,11 +63,17 @@ def find_insert(text: bytes, formats: Container[bytes]) -> Insert | None:
         if token.text == b"VALUES" and not selects:
             return None
         if token.text == b"FORMAT" and following.text in formats:
-            if selects and not reads_input:
-                return None
             gap = _BEFORE_DATA.match(text, following.end)
             assert gap
-            return Insert(text[:target_end], text[target_end : following.end], gap.end())
+            if input_call:
+                # Not `FROM INFILE`: beside `input()`, chDB often reports success for data that it could not read.
+                arguments = b", '%s', %s" % (following.text, text[input_call.stop : token.start])
+                return Insert(text[: input_call.start] + b"file(", arguments, gap.end())
+            if selects:
+                return None
+            return Insert(
+                text[:target_end] + b" FROM INFILE ", b" " + text[target_end : following.end], gap.end()
+            )
     return None
 
 
