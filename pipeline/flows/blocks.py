@@ -1,0 +1,189 @@
+"""The blocks of a flow. Each takes the records that reach it, and gives those that go on."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from pipeline.columns import Ints, Mask
+from pipeline.flows.batch import Saved
+from pipeline.flows.expressions import Program
+from pipeline.flows.flatten import flatten
+from pipeline.flows.keys import Globs
+from pipeline.flows.work import Work
+from pipeline.messages.limits import MAX_VALUE_BYTES
+from pipeline.messages.records import Points
+
+
+@dataclass(frozen=True)
+class Block:
+    name: str
+    path: str
+    line: int
+
+    @property
+    def place(self) -> str:
+        return f"line {self.line}, {self.path}"
+
+    def apply(self, work: Work, active: Mask) -> Mask:
+        raise NotImplementedError
+
+
+Steps: TypeAlias = tuple[Block, ...]
+Observer: TypeAlias = Callable[[Block, Work, Mask, Mask], None]
+"""Called after each block, with the records that reached it and those that it passed."""
+
+
+class SaveTelemetry(Block):
+    def apply(self, work: Work, active: Mask) -> Mask:
+        work.saved_as[active] = Saved.TELEMETRY
+        return np.zeros_like(active)
+
+
+class SaveAttributes(Block):
+    def apply(self, work: Work, active: Mask) -> Mask:
+        work.saved_as[active] = Saved.ATTRIBUTES
+        return np.zeros_like(active)
+
+
+class ReadLatest(Block):
+    """Its names are bound when the flow is compiled."""
+
+    def apply(self, work: Work, active: Mask) -> Mask:
+        return active
+
+
+class Flatten(Block):
+    def apply(self, work: Work, active: Mask) -> Mask:
+        flatten(work, active, self.place)
+        return active
+
+
+@dataclass(frozen=True)
+class Filter(Block):
+    condition: Program
+
+    def apply(self, work: Work, active: Mask) -> Mask:
+        rows, results = work.evaluate(self.condition, active, self.place)
+        passed = np.zeros_like(active)
+        passed[rows] = results.holds()
+        return passed
+
+
+@dataclass(frozen=True)
+class If(Filter):
+    """It passes records to `then`. The others go to `otherwise`."""
+
+    then: Steps
+    otherwise: Steps
+
+
+@dataclass(frozen=True)
+class Select(Block):
+    globs: Globs
+    keep: bool
+
+    def apply(self, work: Work, active: Mask) -> Mask:
+        unwanted = work.keys.matching(self.globs) != self.keep
+        work.remove(active, lambda points: unwanted[points.key])
+        return active
+
+
+@dataclass(frozen=True)
+class Set(Block):
+    keys: tuple[str, ...]
+    program: Program
+
+    def apply(self, work: Work, active: Mask) -> Mask:
+        rows, results = work.evaluate(self.program, active, self.place)
+        codes = work.keys.add(self.keys)
+        work.skipped[rows] += len(codes)
+        numbers: list[Points] = []
+        others: list[Points] = []
+        for output, code in enumerate(codes):
+            for parts, values in ((numbers, results.numbers(output)), (others, results.others(output))):
+                for found, value, too_large in values:
+                    parts.append(Points(rows[found], np.full(len(found), code), value))
+                    work.skipped[rows[found]] -= 1
+                    detail = f"key {self.keys[output]!r} would have a value over {MAX_VALUE_BYTES >> 10} KiB"
+                    work.fail(rows[too_large], f"{self.place}: {detail}")
+        is_set = np.zeros(len(work.keys), bool)
+        is_set[codes] = True
+        work.remove(active, lambda points: is_set[points.key])
+        work.add(numbers, others, self.place)
+        return active
+
+
+@dataclass(frozen=True)
+class Rename(Block):
+    names: Mapping[str, str]
+
+    def apply(self, work: Work, active: Mask) -> Mask:
+        old, new = work.keys.add(self.names), work.keys.add(self.names.values())
+        target = np.full(len(work.keys), -1)
+        target[old] = new
+        is_new = np.zeros(len(work.keys), bool)
+        is_new[new] = True
+
+        def renamed(points: Points) -> Mask:
+            return (target[points.key] >= 0) & active[points.record]
+
+        def pairs(points: Points, chosen: Mask, key: Ints) -> Ints:
+            return work.pairs(points.record[chosen], key[chosen])
+
+        claimed = np.concatenate([pairs(p, renamed(p), target[p.key]) for p in (work.numbers, work.others)])
+        work.fail_repeated(claimed, self.place)
+
+        def replaced(points: Points) -> Mask:
+            exposed = is_new[points.key] & (target[points.key] < 0)
+            exposed[exposed] = np.isin(pairs(points, exposed, points.key), claimed)
+            return exposed
+
+        work.remove(active, replaced)
+        work.numbers, work.others = (
+            replace(p, key=np.where(renamed(p), target[p.key], p.key)) for p in (work.numbers, work.others)
+        )
+        return active
+
+
+def run_steps(steps: Steps, work: Work, active: Mask, observer: Observer | None = None) -> Mask:
+    """Gives the records that come out at the end: not saved, filtered out or failed."""
+    for block in steps:
+        if not active.any():
+            break
+        passed = block.apply(work, active) & ~work.failed
+        if observer:
+            observer(block, work, active, passed)
+        if isinstance(block, If):
+            rest = active & ~passed & ~work.failed
+            passed = run_steps(block.then, work, passed, observer) | run_steps(
+                block.otherwise, work, rest, observer
+            )
+        active = passed
+    return active
+
+
+class Prospects(NamedTuple):
+    saves: bool
+    """Some record may be saved."""
+    passes: bool
+    """Some record may come out at the end."""
+
+
+def prospects(steps: Steps) -> Prospects:
+    """What can become of a record, judging only conditions that read nothing."""
+    saves = False
+    for block in steps:
+        ways = [Prospects(saves=False, passes=True)]
+        if isinstance(block, SaveTelemetry | SaveAttributes):
+            ways = [Prospects(saves=True, passes=False)]
+        elif isinstance(block, If):
+            branches = {True: block.then, False: block.otherwise}
+            ways = [prospects(branches[verdict]) for verdict in block.condition.verdicts()]
+        elif isinstance(block, Filter) and True not in block.condition.verdicts():
+            ways = []
+        saves |= any(way.saves for way in ways)
+        if not any(way.passes for way in ways):
+            return Prospects(saves, passes=False)
+    return Prospects(saves, passes=True)

@@ -1,0 +1,123 @@
+"""Values of an expression as Polars expressions, and the plan that gathers what they need."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import polars as pl
+
+from pipeline.errors import Refused
+from pipeline.flows.expressions.cells import Type
+
+Size: TypeAlias = Mapping[int | None, float]
+"""A bound on bytes of text: a factor for the size of each slot, and a constant under None."""
+
+NAMES = {Type.NUMBER: "a number", Type.BOOLEAN: "a boolean", Type.TEXT: "text", Type.JSON: "JSON"}
+_DTYPES = {Type.NUMBER: pl.Float64, Type.BOOLEAN: pl.Boolean, Type.TEXT: pl.String, Type.JSON: pl.String}
+_MAX_REPEATED_BYTES = 1_000
+
+
+@dataclass(frozen=True)
+class Value:
+    parts: Mapping[Type, pl.Expr]
+    """An expression for each type that it may have. In any row, at most one is not null."""
+    size: Size = field(default_factory=dict)
+    tag: pl.Expr | None = None
+    """Each row's `Type`, where that is cheaper to read than the parts."""
+    literal: float | str | None = None
+    sql: str = ""
+
+    def part(self, wanted: Type) -> pl.Expr:
+        return self.parts.get(wanted, pl.lit(None, _DTYPES[wanted]))
+
+    def has(self, wanted: Type) -> pl.Expr:
+        return self.part(wanted).is_not_null() if self.tag is None else self.tag == int(wanted)
+
+    def present(self) -> pl.Expr:
+        if self.tag is not None:
+            return self.tag != 0
+        return either([part.is_not_null() for part in self.parts.values()])
+
+
+def number(result: pl.Expr) -> Value:
+    return Value({Type.NUMBER: result})
+
+
+def boolean(result: pl.Expr) -> Value:
+    return Value({Type.BOOLEAN: result})
+
+
+def text(result: pl.Expr, size: Size) -> Value:
+    return Value({Type.TEXT: result}, size)
+
+
+def either(conditions: Sequence[pl.Expr]) -> pl.Expr:
+    if len(conditions) > 1:
+        return either(conditions[::2]) | either(conditions[1::2])
+    return conditions[0] if conditions else pl.lit(False)
+
+
+def total(*sizes: Size, factor: float = 1) -> Size:
+    return {slot: factor * sum(size.get(slot, 0) for size in sizes) for each in sizes for slot in each}
+
+
+def largest(*sizes: Size) -> Size:
+    return {slot: max(size.get(slot, 0) for size in sizes) for each in sizes for slot in each}
+
+
+class Plan:
+    """What a block's expressions need besides their results: shared columns, failures and a bound on text."""
+
+    def __init__(self) -> None:
+        self.stages: list[list[pl.Expr]] = []
+        self.failures: list[tuple[pl.Expr, str]] = []
+        self.text_work: Size = {}
+        self.place = ""
+        self._stage_of: dict[str, int] = {}
+        self._reached: pl.Expr | None = None
+
+    def shared(self, expression: pl.Expr) -> pl.Expr:
+        """Something to use in place of an expression any number of times.
+
+        A large one becomes a column, or nesting would multiply its copies.
+        """
+        if len(expression.meta.serialize()) <= _MAX_REPEATED_BYTES:
+            return expression
+        stage = 1 + max((self._stage_of.get(name, -1) for name in expression.meta.root_names()), default=-1)
+        name = f"shared {len(self._stage_of)}"
+        self._stage_of[name] = stage
+        self.stages += [[] for _ in range(len(self.stages), stage + 1)]
+        self.stages[stage].append(expression.alias(name))
+        return pl.col(name)
+
+    @contextmanager
+    def only_if(self, condition: pl.Expr) -> Iterator[None]:
+        """What is compiled inside can fail only the rows for which the condition is true."""
+        outer = self._reached
+        self._reached = self.shared(condition if outer is None else outer & condition)
+        yield
+        self._reached = outer
+
+    def fail(self, condition: pl.Expr, problem: str) -> None:
+        reached = condition if self._reached is None else self._reached & condition
+        self.failures.append((reached, f"{self.place}: {problem}"))
+
+    def spend(self, *sizes: Size, factor: float = 1) -> None:
+        self.text_work = total(self.text_work, total(*sizes, factor=factor))
+
+    def need(self, value: Value, wanted: Type) -> pl.Expr:
+        """The value as this type. A row in which it has another fails; if every row would, it is refused."""
+        if value.parts and wanted not in value.parts:
+            hint = "compare it with something" if wanted is Type.BOOLEAN else "convert it with CAST"
+            raise Refused(f"{value.sql} is not {NAMES[wanted]}: {hint}")
+        if len(value.parts) > 1:
+            self.fail(value.present() & ~value.has(wanted), f"{value.sql} is not {NAMES[wanted]}")
+        if wanted is Type.TEXT:
+            self.spend(value.size)
+        return value.part(wanted)
+
+    def finite(self, result: pl.Expr) -> Value:
+        """NaN and infinities are NULL as soon as they arise."""
+        result = self.shared(result)
+        return number(pl.when(result.is_finite()).then(result))

@@ -1,0 +1,25 @@
+"""How large a flow may be. With these, its time and memory are in proportion to its input."""
+
+MAX_SOURCE_BYTES = 64 << 10
+MAX_BLOCKS = 100
+MAX_NESTED_IFS = 10
+MAX_ENTRIES = 200
+"""Globs or renamed keys in one block."""
+MAX_EXPRESSIONS = 100
+MAX_TOKENS = 4_000
+"""In all of a flow's expressions together."""
+
+# At worst, a flow that reads `latest` runs once for each record of a device, so it must be smaller.
+MAX_LATEST_KEYS = 16
+MAX_BLOCKS_WITH_LATEST = 24
+MAX_TOKENS_WITH_LATEST = 800
+
+MAX_BRACKET_DEPTH = 12
+MAX_OPERATOR_DEPTH = 64
+MAX_PATTERN_CHARACTERS = 255
+MAX_PATTERN_REPEATS = 100
+
+# The bytes of text that a flow may search, build and copy for one record: so many, and so many more for each
+# byte of text and JSON that the record came with.
+TEXT_ALLOWANCE_BYTES = 8 << 10
+TEXT_ALLOWANCE_FACTOR = 16

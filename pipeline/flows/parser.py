@@ -1,0 +1,165 @@
+"""Check a flow and compile it. All that can be known without a record is refused here."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from pipeline.flows import blocks, document, limits
+from pipeline.flows.blocks import Block, Steps
+from pipeline.flows.document import Node
+from pipeline.flows.expressions import Compiler, Program, Slot, syntax
+from pipeline.flows.flow import Flow
+from pipeline.flows.keys import Globs
+from pipeline.flows.suggestions import shortened, suggest
+from pipeline.messages.validate import name_faults
+
+_BARE = {
+    "save_telemetry": blocks.SaveTelemetry,
+    "save_attributes": blocks.SaveAttributes,
+    "flatten": blocks.Flatten,
+}
+_EXAMPLES = {
+    "filter": "filter: temperature > 0",
+    "if": "if: temperature > 0, with then: [save_telemetry]",
+    "set": "set: {kw: watts / 1000}",
+    "rename": "rename: {old: new}",
+    "keep": 'keep: [temperature, "power_*"]',
+    "drop": 'drop: ["debug_*"]',
+    "latest": "latest: {previous: temperature}",
+}
+
+
+def parse(source: str) -> Flow:
+    """Read YAML or JSON. Raises `Refused` with the place of the first fault and a way to mend it."""
+    root = document.read(source)
+    fields = root.fields("steps: and a list of blocks", known=["steps"])
+    if not fields:
+        raise root.refusal("expected steps: and a list of blocks")
+    parser = _Parser()
+    steps = parser.steps(fields["steps"], {})
+    return Flow(steps, blocks.prospects(steps).saves, frozenset(parser.latest_keys), frozenset(parser.reads))
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.latest_keys: set[str] = set()
+        self.reads: set[Slot] = set()
+        self._blocks = self._expressions = self._tokens = 0
+
+    def steps(self, node: Node, outer_names: Mapping[str, str]) -> Steps:
+        names = dict(outer_names)  # A `latest` name lasts to the end of its list.
+        return tuple(
+            self._block(item, names) for item in node.items("a list of blocks, such as [save_telemetry]")
+        )
+
+    def _block(self, node: Node, names: dict[str, str]) -> Block:
+        self._blocks += 1
+        self._check_size(node)
+        name, fields = _name_and_fields(node)
+        if name in _BARE:
+            return _BARE[name](name, node.path, node.line)
+        head, argument, example = (name, node.path, node.line), fields[name], _EXAMPLES[name]
+        match name:
+            case "filter":
+                return blocks.Filter(*head, self._program([argument], names, condition=True))
+            case "if":
+                condition = self._program([argument], names, condition=True)
+                then, otherwise = (
+                    self.steps(fields[f], names) if f in fields else () for f in ("then", "else")
+                )
+                return blocks.If(*head, condition, then, otherwise)
+            case "set":
+                entries = _entries(argument, example)
+                keys = tuple(_key(key, value) for key, value in entries.items())
+                return blocks.Set(*head, keys, self._program(list(entries.values()), names, condition=False))
+            case "rename":
+                renamed = _entries(argument, example).items()
+                return blocks.Rename(
+                    *head, {_key(old, new): _key(new.text(example), new) for old, new in renamed}
+                )
+            case "latest":
+                for alias, key in _entries(argument, example).items():
+                    names[alias] = _key(key.text(example), key)
+                    self.latest_keys.add(names[alias])
+                    self._check_size(key)
+                return blocks.ReadLatest(*head)
+            case _:
+                return blocks.Select(*head, _globs(argument, example), keep=name == "keep")
+
+    def _program(self, nodes: list[Node], names: Mapping[str, str], *, condition: bool) -> Program:
+        compiler = Compiler(names)
+        for node in nodes:
+            sql = node.text("an SQL expression")
+            with node.blamed():
+                tokens = syntax.tokens(sql)
+            self._expressions += 1
+            self._tokens += len(tokens)
+            self._check_size(node)
+            with node.blamed():
+                compiler.add(syntax.tree(tokens, sql), node.place, condition=condition)
+        program = compiler.program()
+        self.reads.update(program.slots)
+        return program
+
+    def _check_size(self, node: Node) -> None:
+        sizes = [
+            (self._blocks, limits.MAX_BLOCKS, "blocks"),
+            (self._expressions, limits.MAX_EXPRESSIONS, "expressions"),
+            (self._tokens, limits.MAX_TOKENS, "words and signs in its expressions"),
+        ]
+        if self.latest_keys:
+            sizes += [
+                (len(self.latest_keys), limits.MAX_LATEST_KEYS, "latest keys"),
+                (self._blocks, limits.MAX_BLOCKS_WITH_LATEST, "blocks and reads latest"),
+                (
+                    self._tokens,
+                    limits.MAX_TOKENS_WITH_LATEST,
+                    "words and signs in its expressions and reads latest",
+                ),
+            ]
+        for size, limit, what in sizes:
+            if size > limit:
+                raise node.refusal(f"the flow has over {limit:,} {what}: split it between profiles")
+
+
+def _name_and_fields(node: Node) -> tuple[str, dict[str, Node]]:
+    fields = {} if node.is_text else node.fields("a block, such as save_telemetry")
+    words = [node.text("a block")] if node.is_text else list(fields)
+    name = "if" if "if" in words else next(iter(words), "")
+    if name in ("then", "else"):
+        raise node.refusal(f"{name} has no if: put it under one, with no dash before it")
+    if name not in _BARE and name not in _EXAMPLES:
+        raise node.refusal(f"unknown block {shortened(name)!r}: {suggest(name, [*_BARE, *_EXAMPLES])}")
+    if name in _EXAMPLES and not fields:
+        raise node.refusal(f"{name} is incomplete: write it like {_EXAMPLES[name]}")
+    if name == "if":
+        if len(node.fields("a block", known=["if", "then", "else"])) == 1:
+            raise node.refusal("if has no then: add one, or use filter")
+    elif len(fields) > 1:
+        raise node.refusal(f"{shortened(words[1])!r} shares a step with {name}: give each block its own dash")
+    elif name in _BARE and fields and not fields[name].is_empty:
+        raise node.refusal(f"{name} takes no settings: write it alone")
+    return name, fields
+
+
+def _entries(node: Node, example: str) -> dict[str, Node]:
+    entries = node.fields(example)
+    if not 0 < len(entries) <= limits.MAX_ENTRIES:
+        raise node.refusal(f"expected 1 to {limits.MAX_ENTRIES} entries, like {example}")
+    return entries
+
+
+def _globs(node: Node, example: str) -> Globs:
+    items = node.items(example)
+    if len(items) > limits.MAX_ENTRIES:
+        raise node.refusal(f"the list has over {limits.MAX_ENTRIES} entries: match several keys with *")
+    patterns = [_key(item.text(example), item) for item in items]
+    with node.blamed():
+        return Globs.of(patterns)
+
+
+def _key(name: str, node: Node) -> str:
+    for faulty, _, detail in name_faults(pa.array([name])):
+        if faulty[0]:
+            raise node.refusal(f"the key {shortened(name)!r} {detail}: choose another name")
+    return name

@@ -1,0 +1,158 @@
+"""One pass of some records through a flow.
+
+No block moves a record. Each is given a mask of those that reach it and changes only their points, so a
+record that has been saved stays as it was, and a flow that changes nothing copies nothing.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pipeline.columns import Floats, Ints, Mask, as_numpy, run_starts
+from pipeline.flows.expressions import Cells, Origin, Pool, Program, Results, Slot
+from pipeline.flows.keys import Keys
+from pipeline.flows.limits import TEXT_ALLOWANCE_BYTES, TEXT_ALLOWANCE_FACTOR
+from pipeline.flows.suggestions import shortened
+from pipeline.messages.limits import MAX_KEYS
+from pipeline.messages.records import Points, Records
+
+
+class Seen(NamedTuple):
+    """A key's latest value as each record finds it."""
+
+    ts: Ints
+    number: Floats
+    json: NDArray[np.object_]
+
+
+class Context:
+    """What all passes over one batch share."""
+
+    def __init__(self, keys: pa.Array, messages: pa.RecordBatch) -> None:
+        self.keys = Keys(keys)
+        self._messages = messages
+        self._pools: dict[Slot, Pool] = {}
+
+    def of_messages(self, slot: Slot) -> Pool:
+        if slot not in self._pools:
+            if slot.origin is Origin.METADATA:
+                texts = pc.map_lookup(self._messages["metadata"], pa.scalar(slot.name), "last")
+            else:
+                texts = self._messages[slot.name]
+            self._pools[slot] = Pool.of_texts(texts.cast(pa.string()))
+        return self._pools[slot]
+
+
+class Work:
+    def __init__(self, context: Context, records: Records, latest: Mapping[str, Seen]) -> None:
+        self.size = len(records)
+        self.keys = context.keys
+        self.numbers, self.others = records.numbers, records.others
+        self.saved_as = np.zeros(self.size, np.int8)
+        self.skipped = np.zeros(self.size, np.int32)
+        self.failed = np.zeros(self.size, bool)
+        self.latest = latest
+        self._context, self._sent = context, records
+
+    @cached_property
+    def details(self) -> NDArray[np.object_]:
+        """Why each failed record failed."""
+        return np.empty(self.size, object)
+
+    def fail(self, rows: Ints, details: Any) -> None:
+        """`details` is one text, or one a row. A record keeps its first failure."""
+        if len(rows):
+            first = ~self.failed[rows]
+            self.details[rows[first]] = np.broadcast_to(np.array(details, object), len(rows))[first]
+            self.failed[rows] = True
+
+    def fail_keys(self, rows: Ints, keys: Ints, place: str, problem: str) -> None:
+        """Fail each row for its key. Of several keys, the first by name is blamed, whatever the batch."""
+        distinct, which = np.unique(keys, return_inverse=True)
+        details = [f"{place}: key {shortened(self.keys.name(key))!r} {problem}" for key in distinct.tolist()]
+        ordered, rank = np.unique(np.array(details, object), return_inverse=True)
+        blamed = np.full(self.size, len(ordered))
+        np.minimum.at(blamed, rows, rank[which])
+        rows = np.unique(rows)
+        self.fail(rows, ordered[blamed[rows]])
+
+    def fail_repeated(self, pairs: Ints, place: str) -> None:
+        """Fail the records with a key that stands twice in `pairs`."""
+        pairs = np.sort(pairs)
+        if len(repeated := pairs[~run_starts(pairs)]):
+            self.fail_keys(*np.divmod(repeated, len(self.keys)), place, "would stand twice in the record")
+
+    def pairs(self, record: Ints, key: Ints) -> Ints:
+        """One number for each record and key. It holds until a key is added."""
+        return record.astype(np.int64) * len(self.keys) + key
+
+    def evaluate(self, program: Program, active: Mask, place: str) -> tuple[Ints, Results]:
+        """The rows that were evaluated, and their results. Some of them may have failed."""
+        rows = np.flatnonzero(active)
+        cells = [self._cells(slot, rows) for slot in program.slots]
+        if program.text_work:
+            self._allowance[rows] -= program.text_bytes(len(rows), cells)
+            if not (within := self._allowance[rows] >= 0).all():
+                self.fail(rows[~within], f"{place}: the flow handles too much text for a record of this size")
+                rows, cells = rows[within], [column.filter(within) for column in cells]
+        results = program.evaluate(len(rows), cells)
+        self.fail(rows[results.failed], results.details)
+        return rows, results
+
+    def remove(self, active: Mask, chosen: Callable[[Points], Mask]) -> None:
+        """Take the chosen points out of the active records."""
+        self.numbers, self.others = (
+            points.filter(~(chosen(points) & active[points.record])) for points in (self.numbers, self.others)
+        )
+
+    def add(self, numbers: list[Points], others: list[Points], place: str) -> None:
+        self.numbers = Points.merged([self.numbers, *numbers])
+        self.others = Points.merged([self.others, *others])
+        counts = self.numbers.counts(self.size) + self.others.counts(self.size)
+        self.fail(np.flatnonzero(counts > MAX_KEYS), f"{place}: the record would have over {MAX_KEYS:,} keys")
+
+    def pivot(self, key: str) -> tuple[Floats, Points]:
+        """A key's number in each record (else NaN), and its other values."""
+        code = self.keys.find(key)
+        number = np.full(self.size, np.nan)
+        found = np.flatnonzero(self.numbers.key == code)
+        number[self.numbers.record[found]] = as_numpy(self.numbers.value)[found]
+        return number, self.others.filter(self.others.key == code)
+
+    def records(self) -> Records:
+        return replace(self._sent, keys=self.keys.names(), numbers=self.numbers, others=self.others)
+
+    def _cells(self, slot: Slot, rows: Ints) -> Cells:
+        match slot:
+            case Origin.KEY, key:
+                number, others = self.pivot(key)
+                place = np.full(self.size, -1)
+                place[others.record] = np.arange(len(others))
+                return Cells(number[rows], place[rows], Pool.of_json(others.value))
+            case Origin.LATEST, key:
+                return Cells.of_objects(self.latest[key].number[rows], self.latest[key].json[rows])
+            case Origin.LATEST_TS, key:
+                ts = self.latest[key].ts[rows]
+                return Cells.of_numbers(np.where(ts < 0, np.nan, ts))
+            case Origin.MSG, "ts":
+                return Cells.of_numbers(self._sent.ts[rows].astype(np.float64))
+            case _:
+                return Cells(
+                    np.full(len(rows), np.nan), self._sent.message[rows], self._context.of_messages(slot)
+                )
+
+    @cached_property
+    def _allowance(self) -> Floats:
+        return TEXT_ALLOWANCE_BYTES + TEXT_ALLOWANCE_FACTOR * text_bytes(self._sent)
+
+
+def text_bytes(records: Records) -> Floats:
+    """The size of each record's values that are not numbers."""
+    sizes = as_numpy(pc.binary_length(records.others.value))
+    return np.bincount(records.others.record, sizes, len(records)).astype(np.float64)
