@@ -1,0 +1,1 @@
+"""Files as messages. `reader.read_file` is the way in."""

@@ -1,0 +1,178 @@
+"""JSON Lines and JSON arrays. Each value keeps the text that it has in the file."""
+
+import io
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+import duckdb
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.columns import Ints, as_numpy, owners
+from pipeline.errors import Refused
+from pipeline.ingest.files import duck
+from pipeline.ingest.files.chunks import CHUNK_BYTES, STEP_ROWS, Chunk, Entries, RefusedRow, Source
+from pipeline.ingest.files.names import TIME, plain_name
+from pipeline.ingest.files.options import Options
+from pipeline.messages.limits import Reason
+
+_MAX_ITEM_BYTES = 32 << 20
+_VALUES = ["values", "fields"]  # Tidemark's and ThingsBoard's; Telegraf's.
+_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_TEXT_OR_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')
+_LIST_OF_OBJECTS = re.compile(rb"\[\s*\{")
+
+
+def is_json(head: str) -> bool:
+    """Whether text starts as JSON, also after a comment or a line that was cut."""
+    return bool(re.match(r'(?:[^"\n]*\n|.*\}\s*\n)?\s*(?:\{\s*["}]|\[\s*(?:[\[{]|\]\s*$))', head))
+
+
+def read_json(path: Path, head: str, options: Options, scratch: Path) -> Source:
+    starts = [line.strip() for line in islice(filter(str.strip, head.split("\n")), 3)]
+    whole = sum(line.startswith("{") and line.endswith("}") for line in starts)
+    is_array = starts[0].startswith("[")
+    if whole and len(starts) > 1 and not is_array and not starts[0].endswith(("[", "{")):
+        return Source("JSON Lines", "line", _line_chunks(path, options))
+    with (
+        path.open(encoding=options.encoding) as file,
+        (scratch / "items.json").open("w", encoding="utf-8") as copy,
+    ):
+        shutil.copyfileobj(file, copy)
+    return Source("JSON", "item", _item_chunks(Path(copy.name), is_array))
+
+
+def chunk_of_objects(texts: Sequence[str], line: Ints, progress: float) -> Chunk:
+    members, faults = _members(texts)
+    refused = [RefusedRow(int(line[row]), Reason.UNDECODABLE, fault) for row, fault in faults.items()]
+    nested = as_numpy(pc.is_in(members.name, pa.array(_VALUES))) & as_numpy(
+        pc.starts_with(members.value, "{")
+    )
+    values, inner_faults = _members(members.value.filter(nested).to_pylist())
+    outer = members.row[nested]
+    refused += [RefusedRow(int(line[outer[at]]), Reason.UNDECODABLE, why) for at, why in inner_faults.items()]
+
+    sound = np.ones(len(texts), bool)
+    sound[[*faults, *outer[list(inner_faults)]]] = False
+    row = np.cumsum(sound) - 1
+    members = members.filter(~nested & sound[members.row])
+    values = values.filter(sound[outer[values.row]])
+    return Chunk(
+        line[sound],
+        progress,
+        members=members._replace(row=row[members.row]),
+        json_values=[values._replace(row=row[outer[values.row]])],
+        refused=refused,
+    )
+
+
+def _members(texts: Sequence[str]) -> tuple[Entries, dict[int, str]]:
+    """The members of each object, and what is wrong with the texts that are no object."""
+    objects: list[dict[str, msgspec.Raw]] = []
+    faults: dict[int, str] = {}
+    decoded = map(_decode_object, texts)
+    while len(objects) < len(texts):
+        try:
+            objects.extend(decoded)
+        except (msgspec.DecodeError, RecursionError):
+            try:
+                # Python's own `json` writes NaN and Infinity, which are no value.
+                finite = _TEXT_OR_NOT_FINITE.sub(lambda found: found[1] or "null", texts[len(objects)])
+                objects.append(_decode_object(finite))
+            except (msgspec.DecodeError, RecursionError) as error:
+                faults[len(objects)] = f"not a JSON object: {error}"
+                objects.append({})
+    names = pa.array(list(chain.from_iterable(objects)), pa.string())
+    raw = list(chain.from_iterable(map(dict.values, objects)))
+    ends = np.concatenate([[0], np.fromiter(map(len, raw), np.int32, len(raw))]).cumsum(dtype=np.int32)
+    values = pa.StringArray.from_buffers(len(raw), pa.py_buffer(ends), pa.py_buffer(b"".join(raw)))
+    if pc.any(indented := pc.match_substring(values, "\n")).as_py():
+        compact = [msgspec.json.format(text, indent=-1) for text in values.filter(indented).to_pylist()]
+        values = pc.replace_with_mask(values, indented, pa.array(compact))
+    return Entries(owners(np.fromiter(map(len, objects), np.int64, len(objects))), names, values), faults
+
+
+def _line_chunks(path: Path, options: Options) -> Iterator[Chunk]:
+    size, first = path.stat().st_size, 1
+    with path.open("rb") as raw, io.TextIOWrapper(raw, options.encoding) as file:
+        while lines := file.readlines(CHUNK_BYTES):
+            filled = np.flatnonzero(~np.fromiter(map(str.isspace, lines), bool))
+            texts = list(map(lines.__getitem__, filled.tolist()))
+            yield chunk_of_objects(texts, first + filled, raw.tell() / size)
+            first += len(lines)
+
+
+def chunks_of_items(steps: Iterator[tuple[list[str], float]]) -> Iterator[Chunk]:
+    """Number objects that come a few at a time, each lot with the share of the file that is read."""
+    texts: list[str] = []
+    first, size = 1, 0
+    for step, progress in steps:
+        texts += step
+        size += sum(map(len, step))
+        if size >= CHUNK_BYTES:
+            yield chunk_of_objects(texts, first + np.arange(len(texts)), progress)
+            texts, first, size = [], first + len(texts), 0
+    yield chunk_of_objects(texts, first + np.arange(len(texts)), 1)
+
+
+def _item_chunks(path: Path, is_array: bool) -> Iterator[Chunk]:
+    def steps() -> Iterator[tuple[list[str], float]]:
+        size, read = path.stat().st_size, 0
+        query = "SELECT json::VARCHAR FROM read_json_objects(?, format = ?, maximum_object_size = ?)"
+        with duck.connect() as connection:
+            arguments = [str(path), "array" if is_array else "unstructured", _MAX_ITEM_BYTES]
+            for (items,) in connection.sql(query, params=arguments).to_arrow_reader(STEP_ROWS):
+                is_alone = not is_array and not read and len(items) == 1
+                read += items.nbytes
+                texts = items.drop_null().to_pylist()
+                if is_alone:
+                    texts = _unwrapped(texts[0])
+                elif pc.any(pc.starts_with(items, "[")).as_py():  # Home Assistant gives a list an entity.
+                    texts = [row for text in texts for row in (_items(text) if text[0] == "[" else [text])]
+                yield texts, min(read / size, 1)
+
+    try:
+        yield from chunks_of_items(steps())
+    except (duckdb.InvalidInputException, OSError, msgspec.DecodeError) as error:
+        if "maximum_object_size" in str(error):
+            raise Refused(f"one JSON value is over {_MAX_ITEM_BYTES >> 20} MiB: use JSON Lines") from None
+        cause = str(error).splitlines()[0].replace(f' in file "{path}"', "").split("Error: ", 1)[-1]
+        raise Refused(f"the file is not valid JSON: {cause}") from None
+
+
+def _items(array: str | msgspec.Raw) -> list[str]:
+    return [str(item, "utf-8") for item in _decode_array(array)]
+
+
+def _unwrapped(document: str) -> list[str]:
+    """The rows in an API's answer: `{"rows": [...]}`, or ThingsBoard's lists by key or by device."""
+    members, _ = _members([document])
+    if any(plain_name(name) in TIME for name in members.name.to_pylist()):
+        return [document]
+    lists = {
+        name: _items(value)
+        for name, value in zip(members.name.to_pylist(), members.value.to_pylist(), strict=True)
+        if _LIST_OF_OBJECTS.match(value[:1000].encode())
+    }
+    rows: list[str] = []
+    for name, items in lists.items():
+        names = set(_members(items[:1])[0].name.to_pylist())
+        if names == {"ts", "value"}:
+            label = "key"
+        elif len(lists) == 1:
+            return items
+        elif names == {"ts", "values"}:
+            label = "device"
+        else:
+            raise Refused(
+                f"the JSON holds several lists ({', '.join(lists)}): save the one with the readings"
+            )
+        start = f'{{"{label}":{msgspec.json.encode(name).decode()},'
+        rows += [start + item[1:] for item in items]
+    return rows or [document]

@@ -1,0 +1,55 @@
+"""Parquet: any table with a time column, or Tidemark's own export."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.errors import Refused
+from pipeline.ingest.files.chunks import CHUNK_BYTES, Chunk, Entries, Source
+from pipeline.ingest.files.header import column_names
+
+_PANDAS_INDEX = "__index_level_0__"
+_LEAST_VALUE_BYTES = 16
+
+
+def read_parquet(path: Path) -> Source:
+    return Source("Parquet", "row", _chunks(path))
+
+
+def _chunks(path: Path) -> Iterator[Chunk]:
+    try:
+        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            read = 0
+            for group in range(file.num_row_groups):
+                for batch in file.iter_batches(_batch_rows(file.metadata.row_group(group)), [group]):
+                    line = read + 1 + np.arange(len(batch))
+                    read += len(batch)
+                    yield _chunk(batch, Chunk(line, read / file.metadata.num_rows))
+    except (pa.ArrowException, OSError) as error:
+        raise Refused(f"the Parquet file cannot be read: {str(error).splitlines()[0]}") from None
+
+
+def _batch_rows(group: pq.RowGroupMetaData) -> int:
+    values = sum(group.column(at).num_values for at in range(group.num_columns))
+    size = max(group.total_byte_size, values * _LEAST_VALUE_BYTES, 1)
+    return max(1, int(group.num_rows * CHUNK_BYTES // size))
+
+
+def _chunk(batch: pa.RecordBatch, chunk: Chunk) -> Chunk:
+    for name, column in zip(column_names(batch.schema.names), batch.columns, strict=True):
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if pa.types.is_map(column.type) and name in ("numbers", "values"):
+            chunk.values.append(Entries.of_maps(column))
+        elif pa.types.is_map(column.type) and name == "others":
+            entries = Entries.of_maps(column)
+            chunk.json_values.append(entries._replace(value=entries.value.cast(pa.string())))
+        elif pa.types.is_struct(column.type) and name == "values":
+            for field, values in zip(column.type, column.flatten(), strict=True):
+                chunk.values.append(Entries(np.arange(len(batch)), pa.repeat(field.name, len(batch)), values))
+        elif name != _PANDAS_INDEX or not pa.types.is_integer(column.type):
+            chunk.columns[name] = column
+    return chunk

@@ -1,0 +1,182 @@
+"""The first pass: take each chunk apart, and gather what is needed to decide types and times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.columns import Ints, as_numpy, encoded
+from pipeline.errors import Refused
+from pipeline.ingest.files.cell_types import Cells, CellTypes
+from pipeline.ingest.files.chunks import Chunk, Entries, RefusedRow, Source
+from pipeline.ingest.files.layout import Layout, column_of, text_of
+from pipeline.ingest.files.names import INFLUX_EXTRAS, INFLUX_VALUE
+from pipeline.ingest.files.options import Options
+from pipeline.ingest.files.times import TimeColumn, Times
+from pipeline.ingest.files.typed import Values, texts_of_json
+from pipeline.messages.records import Points
+
+MAX_FILE_KEYS = 200_000
+
+
+@dataclass
+class Surveyed:
+    line: Ints
+    device: pa.Array
+    key: Ints | None
+    """Each row's key, in a long file."""
+    times: Times
+    values: Values
+    cells: Cells
+    """Text whose type is not decided yet."""
+    envelopes: pa.StructArray | None
+    refused: list[RefusedRow]
+
+
+class Survey:
+    def __init__(self, source: Source, layout: Layout, options: Options) -> None:
+        self.layout = layout
+        self.times = TimeColumn(options.time_format, source.time_heading, source.place)
+        self.types = CellTypes(options, source.place)
+        self.keys: dict[str, int] = {}
+        self.unread: dict[str, None] = {}
+        """The other columns of a long file."""
+        self._is_typed = source.typed
+        self._options = options
+        self._ignored = {name.casefold() for name in options.ignore}
+        self._retyped = {name.casefold() for name in (*options.number, *options.text)}
+        self._seen: set[str] = set()
+        self._tags: dict[tuple[str, int, str], str] = {}
+        self._own_devices: set[str] = set()
+
+    def add(self, chunk: Chunk) -> Surveyed:
+        self._seen.update(chunk.names())
+        values, loose = Values(), list[Points]()
+        devices, key = self._devices(chunk), None
+        if self.layout.key and self.layout.value:
+            key = self._codes(text_of(chunk, self.layout.key).fill_null(""))
+            self._add_long(chunk, self.layout.value, key, values, loose)
+            if self.layout.value == INFLUX_VALUE:
+                self._keep_series_apart(chunk, devices, key)
+        else:
+            self._add_wide(chunk, values, loose)
+        values.leave_out(self._options.missing)
+        cells = Points(
+            np.concatenate([np.empty(0, np.int64), *(points.record for points in loose)]),
+            np.concatenate([np.empty(0, np.int64), *(points.key for points in loose)]),
+            pa.concat_arrays([pa.array([], pa.string()), *(points.value for points in loose)]).fill_null(""),
+        )
+        if len(self.layout.time) == 1:
+            time = column_of(chunk, self.layout.time[0])
+        else:
+            time = pc.binary_join_element_wise(*(text_of(chunk, name) for name in self.layout.time), " ")
+        return Surveyed(
+            chunk.line,
+            devices,
+            key,
+            self.times.survey(time, chunk.line),
+            values,
+            self.types.survey(cells, chunk.line, len(self.keys)),
+            chunk.envelopes,
+            chunk.refused,
+        )
+
+    def keys_named(self, wanted: Sequence[str], option: str) -> set[int]:
+        """The keys that an option names, in any letter case. Refuses a name that the file does not have."""
+        known = {name.casefold() for name in (*self._seen, *self.keys)}
+        for name in wanted:
+            if name.casefold() not in known:
+                raise Refused(f"{option}: the file has no column or key called {name!r}")
+        folded = {name.casefold() for name in wanted}
+        if self.layout.value and self.layout.value.casefold() in folded:
+            return set(self.keys.values())
+        return self._codes_of(folded)
+
+    def _codes_of(self, folded: set[str]) -> set[int]:
+        return {code for name, code in self.keys.items() if name.casefold() in folded} if folded else set()
+
+    def _add_long(self, chunk: Chunk, name: str, key: Ints, values: Values, loose: list[Points]) -> None:
+        """One column holds every key's values, so even typed files often write its numbers as text."""
+        self.unread.update(dict.fromkeys(name for name in chunk.names() if name not in self.layout.roles()))
+        column = chunk.columns[name] if name in chunk.columns else chunk.member(name)
+        points = Points(np.arange(len(key)), key, column).filter(key >= 0)
+        if name not in chunk.columns:
+            texts = texts_of_json(points.value)
+            is_text = as_numpy(texts.is_valid())
+            loose.append(replace(points, value=texts).filter(is_text))
+            values.add_json(points.filter(~is_text))
+        elif column.type in (pa.string(), pa.large_string(), pa.string_view()):
+            loose.append(replace(points, value=points.value.cast(pa.string())))
+        else:
+            self._add_typed(name, points, values)
+
+    def _keep_series_apart(self, chunk: Chunk, devices: pa.Array, key: Ints) -> None:
+        """InfluxDB's tags tell series apart, so dropping one that varies would mix their readings."""
+        for tag in set(chunk.names()) - self.layout.roles() - INFLUX_EXTRAS:
+            if tag.casefold() not in self._ignored:
+                series = pl.DataFrame({"device": devices, "key": key, "tag": text_of(chunk, tag)})
+                for device, code, value in series.filter(key >= 0).unique().iter_rows():
+                    if self._tags.setdefault((device, code, tag), value) != value:
+                        raise Refused(
+                            f"column {tag!r} tells series apart: make it the --device-column or the "
+                            "--key-column, or merge them with --ignore"
+                        )
+
+    def _add_wide(self, chunk: Chunk, values: Values, loose: list[Points]) -> None:
+        roles, rows = self.layout.roles(), np.arange(len(chunk.line))
+        for name, column in chunk.columns.items():
+            if name not in roles and (code := self._code(name)) >= 0:
+                points = Points(rows, np.full(len(rows), code), column)
+                if not self._is_typed or name.casefold() in self._retyped:
+                    loose.append(replace(points, value=text_of(chunk, name)))
+                else:
+                    self._add_typed(name, points, values)
+        for entries in chunk.values:
+            self._add_typed("values", self._points(entries), values)
+        has_role = as_numpy(pc.is_in(chunk.members.name, pa.array(roles, pa.string())))
+        for entries in [chunk.members.filter(~has_role), *chunk.json_values]:
+            points = self._points(entries)
+            if retyped := self._codes_of(self._retyped):
+                is_loose = np.isin(points.key, list(retyped))
+                plain = pc.coalesce(texts_of_json(points.value), points.value)
+                loose.append(replace(points, value=plain).filter(is_loose))
+                points = points.filter(~is_loose)
+            values.add_json(points)
+
+    def _add_typed(self, name: str, points: Points, values: Values) -> None:
+        try:
+            values.add(points)
+        except (pa.ArrowException, TypeError):
+            raise Refused(f"column {name!r} holds {points.value.type}: leave it out with --ignore") from None
+
+    def _devices(self, chunk: Chunk) -> pa.Array:
+        own = text_of(chunk, self.layout.device) if self.layout.device else pa.array([], pa.string())
+        if self._options.device is None:
+            return own.fill_null("")
+        self._own_devices.update(filter(None, own.unique().to_pylist()))
+        if len(self._own_devices) > 1:
+            raise Refused(
+                f"column {self.layout.device!r} names several devices: leave out --device to keep them "
+                f"apart, or add --ignore {self.layout.device!r} to merge them"
+            )
+        return pa.repeat(self._options.device, len(chunk.line))
+
+    def _points(self, entries: Entries) -> Points:
+        key = self._codes(entries.name)
+        return Points(entries.row, key, entries.value).filter(key >= 0)
+
+    def _codes(self, names: pa.Array) -> Ints:
+        codes, distinct = encoded(names)
+        return np.array(list(map(self._code, distinct.to_pylist())), np.int64)[codes]
+
+    def _code(self, name: str) -> int:
+        """A key's number in this file, or -1 if it is ignored."""
+        if name.casefold() in self._ignored:
+            self._seen.add(name)
+            return -1
+        if len(self.keys) > MAX_FILE_KEYS:
+            raise Refused(f"the file has over {MAX_FILE_KEYS:,} different keys")
+        return self.keys.setdefault(name, len(self.keys))

@@ -1,0 +1,68 @@
+"""Work out the strftime format of a written time from its looks."""
+
+import re
+from datetime import datetime
+from functools import lru_cache
+
+ORDERS = ("day first", "month first", "year first")
+CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?\s*(Z|[-+]\d\d:?\d\d)?", re.IGNORECASE)
+
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_TIME = re.compile(
+    rf"""(?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ )?
+    (?:(?P<a>\d{{4}}|\d\d?|{_MONTH})(?P<ab>[-/.\ ]|\.\ )(?P<b>\d\d?|{_MONTH})(?P<bc>[-/.\ ]|[.,]\ )
+       (?P<c>\d{{4}}|\d\d?)|(?P<compact>\d{{8}})(?=[T_\ ]))
+    (?:(?P<gap>[T_:-]|[.,]?\ +|\ -\ |\ at\ )(?P<hour>\d\d?)(?P<colon>[:.-]?)\d\d(?P<second>(?P=colon)\d\d)?
+       (?P<fraction>\.\d+)?(?P<half>\ ?[ap]m)?(?P<zone>\ ?(?:Z|UTC|GMT)?)(?P<offset>[-+]\d\d(?::?\d\d)?)?
+       (?P<after>\ UTC)?)?""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+@lru_cache(4096)
+def formats_of(text: str) -> tuple[str | None, ...] | None:
+    """The format that reads this time in each of `ORDERS`, or None if it is not a time."""
+    if not (found := _TIME.fullmatch(text)):
+        return None
+    part = found.groupdict("")
+    weekday = re.sub("[A-Za-z]+", "%A", part["weekday"])
+    clock = ""
+    if part["gap"]:
+        fields = ["%I" if part["half"] else "%H", "%M", *["%S%.f"] * bool(part["second"])]
+        half = re.sub("[A-Za-z]+", "%p", part["half"])
+        zone = part["zone"] + "%#z" if part["offset"] else re.sub("[Zz]", "%#z", part["zone"])
+        clock = part["gap"] + part["colon"].join(fields) + half + zone + part["after"]
+    return tuple(date and weekday + date + clock for date in _date_formats(part))
+
+
+def _date_formats(part: dict[str, str]) -> list[str | None]:
+    if part["compact"]:
+        return ["%Y%m%d"] * len(ORDERS)
+    year = "%Y" if len(part["c"]) == 4 else "%y"
+    orders: list[tuple[str, str, str] | None]
+    if part["a"].isalpha():
+        orders = [("%B", "%d", year)] * len(ORDERS)
+    elif len(part["a"]) == 4:
+        orders = [("%Y", "%B" if part["b"].isalpha() else "%m", "%d")] * len(ORDERS)
+    elif part["b"].isalpha():
+        orders = [("%d", "%B", year)] * len(ORDERS)
+    else:
+        may_lead = len(part["a"]) == len(part["c"]) == 2 and part["ab"] in "-/"
+        orders = [("%d", "%m", year), ("%m", "%d", year), ("%y", "%m", "%d") if may_lead else None]
+    return [order and order[0] + part["ab"] + order[1] + part["bc"] + order[2] for order in orders]
+
+
+def is_written_time(text: str, time_format: str | None) -> bool:
+    if time_format:
+        try:
+            return bool(datetime.strptime(text, time_format))  # noqa: DTZ007
+        except (ValueError, re.error):
+            pass
+    found = _TIME.fullmatch(re.sub(r"(:\d\d),(?=\d)", r"\1.", " ".join(text.split())))
+    # `1.2.3` is a version.
+    return bool(found and (found["gap"] or len(found["a"]) == 4 or len(found["c"]) > 1))
+
+
+def is_epoch(text: str) -> bool:
+    """Whether this could be a recent time in seconds or finer units, or `YYYYMMDDhhmm`."""
+    return bool(re.fullmatch(r"1\d{9}(\d{3}){0,3}([.,]\d+)?|20\d\d[01]\d[0-3]\d(\d{4}|\d{6})", text))

@@ -1,0 +1,63 @@
+import pytest
+
+from pipeline.errors import Refused
+
+
+def column(read_text, cells, **options):
+    text = "time;n;v\n" + "".join(f"2024-03-01;1;{cell}\n" for cell in cells)
+    return [values.get("v") for values in read_text(text, **options).values]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["00420", "12E3", "77"], ["00420", "12E3", "77"]),
+        (["12E3", "1234"], ["12E3", "1234"]),
+        (["A7", "55", "12e3"], ["A7", "55", "12e3"]),
+        (["+4915112345678"], ["+4915112345678"]),
+        (["192.168.100.200"], ["192.168.100.200"]),
+        (["1.2.3", "1.10", "2.0.1"], ["1.2.3", "1.10", "2.0.1"]),
+        (["3e-07", "1.5E+3", "+2", ".5", "−4"], [3e-07, 1500, 2, 0.5, -4]),
+        (["1", "unavailable", "#DIV/0!", "n/a", "-"], [1, None, None, None, None]),
+        (["", "NaN", "null", "-inf", "2"], [None, None, None, None, 2]),
+        (["1.5", "ERR", "2"], [1.5, "ERR", 2]),
+        (["heat", "unknown", "none", ""], ["heat", "unknown", "none", None]),
+        (["TRUE", "false", "unknown"], [True, False, None]),
+        (["1234567890123456789", "9007199254740993", "7"], [1234567890123456789, 9007199254740993, 7]),
+        (["1,234.5", "1,234", "2"], [1234.5, 1234, 2]),
+        (["1.234,5", "1.234", "2,5", "1\u00a0234,5"], [1234.5, 1234, 2.5, 1234.5]),
+        (["1.234", "2.500"], [1.234, 2.5]),
+        (["45%", "7.5 %"], [45, 7.5]),
+        (['"=1+1"'], ["=1+1"]),
+    ],
+)
+def test_cells_are_read_by_their_column(read_text, cells, expected):
+    found = column(read_text, cells)
+    assert found == expected
+    assert [isinstance(each, bool) for each in found] == [isinstance(each, bool) for each in expected]
+
+
+def test_the_last_row_can_decide_the_type(read_text, small_chunks):
+    assert column(read_text, ["12"] * 3000 + ["007"]) == ["12"] * 3000 + ["007"]
+    assert column(read_text, ["1,234"] * 3000 + ["1,5"]) == [1.234] * 3000 + [1.5]
+
+
+def test_decimals_or_thousands_are_not_guessed(read_text):
+    with pytest.raises(Refused, match=r"'1,234' \(line 2\).*--decimal"):
+        column(read_text, ["1,234"])
+    assert column(read_text, ["1,234"], decimal=",") == [1.234]
+    assert column(read_text, ["1,234"], decimal=".") == [1234]
+    assert read_text("time;a;b\n2024-03-01;1,234;2,5\n").values == [{"a": 1.234, "b": 2.5}]
+
+
+def test_options_overrule_the_column(read_text):
+    assert column(read_text, ["045", "180"], number=["V"]) == [45, 180]
+    assert column(read_text, ["1.10", "true"], text=["v"]) == ["1.10", "true"]
+    assert column(read_text, ["-999", "-999.0", "ERR", "3"], missing=["-999", "ERR"]) == [None, None, None, 3]
+
+
+def test_each_doubt_is_said_with_its_line(read_text):
+    notes = read_text("time,a,b,c\n2024-03-01,1.5,1,7\n2024-03-02,ERR,unknown,007\n").notes
+    assert "'a' keeps 1 of its values as text, such as 'ERR' (line 3)" in notes
+    assert "'b' has no value in 1 of its cells, such as 'unknown' (line 3)" in notes
+    assert "'c' is text, because of values such as '007' (line 3)" in notes
