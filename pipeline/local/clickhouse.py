@@ -31,6 +31,7 @@ class ClickHouseServer(Process):
         self.port = port or free_port()
         self.user = USER
         self.password = password or secrets.token_hex(16)
+        self.address = f"http://{HOST}:{self.port}"
         self.url = self.url_for(database)
         super().__init__(
             "ClickHouse",

@@ -14,6 +14,7 @@ from pipeline.errors import Unavailable
 
 LOG_BYTES = 5 * 2**20
 POLL_SECONDS = 0.05
+GRACE_SECONDS = 30
 # Leads the child's process group, and kills that group when its input closes. The system closes the input
 # however the parent ends, so this holds after kill -9 too.
 _GUARD = ("/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0")
@@ -73,6 +74,15 @@ class Process:
         self._copier = threading.Thread(target=self._copy_to_log, args=(child.stdout,), daemon=True)
         self._copier.start()
 
+    def run(self) -> None:
+        """Run the program to its end. Raises `Unavailable` if it fails."""
+        try:
+            self.start()
+            if self.wait():
+                raise Unavailable(self.describe_end())
+        finally:
+            self.kill()
+
     def is_ready(self) -> bool:
         return self._announced
 
@@ -104,7 +114,7 @@ class Process:
         if self._child:
             self._child.send_signal(signal.SIGTERM)
 
-    def stop(self, grace_seconds: float = 30) -> None:
+    def stop(self, grace_seconds: float = GRACE_SECONDS) -> None:
         """Ask the program to stop, and kill it if it has not within the grace period."""
         self.terminate()
         self.kill(after_seconds=grace_seconds)

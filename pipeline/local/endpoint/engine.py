@@ -2,20 +2,21 @@
 
 from contextlib import closing
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, NamedTuple
-
-from chdb import _chdb
 
 from pipeline.local.endpoint.errors import Code, QueryError
 from pipeline.local.endpoint.statements import first_word, quote, writing_to
 
+# The binding itself: the package's wrapper hides `classify_query`.
+_chdb = import_module("chdb._chdb")
 # Relative to the working folder, since a connection string cannot hold every path.
 _CONNECTION = "data?config-file=config.xml"
 _CONFIG = Path(__file__).with_name("config.xml")
 # chDB's defaults are those of a command-line tool. These are a server's.
 _SERVER_DEFAULTS = {"implicit_select": "0", "allow_introspection_functions": "0"}
-# A request's file is read as one ordered stream, and nothing is remembered of it: its path will be used again.
+# A request's file is read as one ordered stream, and nothing of it is cached: its path will be used again.
 _FILE_SETTINGS = {
     "parallelize_output_from_storages": "0",
     "use_cache_for_count_from_files": "0",

@@ -66,7 +66,7 @@ def find_insert(text: bytes, formats: Container[bytes]) -> Insert | None:
             gap = _BEFORE_DATA.match(text, following.end)
             assert gap
             if input_call:
-                # Not `FROM INFILE`: beside `input()`, chDB often reports success for data that it could not read.
+                # With `FROM INFILE` and `input()`, chDB often reports success for unreadable data.
                 arguments = b", '%s', %s" % (following.text, text[input_call.stop : token.start])
                 return Insert(text[: input_call.start] + b"file(", arguments, gap.end())
             if selects:
