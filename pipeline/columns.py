@@ -64,3 +64,26 @@ def encoded(array: pa.Array) -> tuple[Ints, pa.Array]:
     """A code for each value, and the distinct values in order of first appearance."""
     dictionary = array.dictionary_encode()
     return as_numpy(dictionary.indices).astype(np.int64), dictionary.dictionary
+
+
+def grouped(codes: Ints) -> tuple[Ints, Ints]:
+    """A group for each code, numbered in order of first appearance, and each group's first row."""
+    group, _ = encoded(pa.array(codes))
+    highest = np.maximum.accumulate(group)
+    return group, np.flatnonzero(run_starts(highest))
+
+
+def grown(array: NDArray[Any], size: int, fill: float) -> NDArray[Any]:
+    """The array if it is long enough, or else a longer copy with some room to spare."""
+    if len(array) >= size:
+        return array
+    longer = np.full(size + size // 8, fill, array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+def blanks(kind: pa.DataType, count: int) -> pa.Array:
+    """Zeros, empty texts, empty lists or empty maps."""
+    nulls = pa.nulls(count, kind)  # All of its buffers are zeroed, so it needs only to lose its null mask.
+    children = [nulls.values] if pa.types.is_nested(kind) else None
+    return pa.Array.from_buffers(kind, count, [None, *nulls.buffers()[1 : kind.num_buffers]], 0, 0, children)

@@ -51,6 +51,12 @@ class Points:
         record = np.repeat(np.arange(len(rows)), counts[rows])
         return replace(self, record=record, key=self.key[taken], value=self.value.take(taken))
 
+    def between(self, start: int, end: int) -> Self:
+        """`of_records` for a range of rows, at a cost that depends on the range alone."""
+        first, last = np.searchsorted(self.record, [start, end])
+        record = self.record[first:last] - start
+        return replace(self, record=record, key=self.key[first:last], value=self.value[first:last])
+
 
 @dataclass(frozen=True)
 class Records:
@@ -82,4 +88,14 @@ class Records:
             ts=self.ts[rows],
             numbers=self.numbers.of_records(rows, len(self)),
             others=self.others.of_records(rows, len(self)),
+        )
+
+    def between(self, start: int, end: int) -> Self:
+        return replace(
+            self,
+            message=self.message[start:end],
+            index=self.index[start:end],
+            ts=self.ts[start:end],
+            numbers=self.numbers.between(start, end),
+            others=self.others.between(start, end),
         )

@@ -34,8 +34,12 @@ class Validated:
     """One for each of `records`."""
     refused: list[Refusal]
     """The first fault of each refused message or record."""
-    skipped_values: int
-    """Nulls, NaNs and infinities that were left out of valid records."""
+    skipped: Ints
+    """How many nulls, NaNs and infinities were left out of each record."""
+
+    @property
+    def skipped_values(self) -> int:
+        return int(self.skipped.sum())
 
 
 def validate(messages: pa.RecordBatch, arrival_ms: Ints) -> Validated:
@@ -51,12 +55,13 @@ def validate(messages: pa.RecordBatch, arrival_ms: Ints) -> Validated:
         verdicts.messages(faulty, reason, f"the device id {detail}")
     verdicts.messages(counts > MAX_RECORDS, Reason.TOO_LARGE, f"has over {MAX_RECORDS:,} records")
     _check_times(verdicts, ts, arrival_ms[verdicts.message])
+    key_counts = np.sum([np.diff(as_numpy(sent.field(name).offsets)) for name in _MAPS], axis=0)
+    verdicts.records(key_counts > MAX_KEYS, Reason.TOO_LARGE, f"the record has over {MAX_KEYS:,} keys")
     _check_keys(verdicts, keys, [numbers, booleans, texts, jsons])
     _check_values(verdicts, texts, jsons, parsed)
 
     json_numbers = replace(jsons, value=parsed["number"])
     is_other = np.isnan(as_numpy(parsed["number"])) & ~as_numpy(parsed["null"])
-    points_sent = len(numbers) + len(booleans) + len(texts) + len(jsons)
     numbers = Points.merged([numbers, json_numbers])
     numbers = numbers.filter(np.isfinite(as_numpy(numbers.value)))
     booleans = replace(booleans, value=json_text.of_booleans(booleans.value))
@@ -65,10 +70,10 @@ def validate(messages: pa.RecordBatch, arrival_ms: Ints) -> Validated:
 
     records = Records(verdicts.message, verdicts.index, ts, keys, numbers, others)
     fingerprint = fingerprints(len(ts), keys, numbers, texts, Points.merged([booleans, jsons]))
-    skipped = points_sent - len(numbers) - len(others)
+    skipped = key_counts - records.counts()
     if verdicts.refused:
         valid = np.flatnonzero(verdicts.valid)
-        records, fingerprint = records.take(valid), fingerprint[valid]
+        records, fingerprint, skipped = records.take(valid), fingerprint[valid], skipped[valid]
     return Validated(records, fingerprint, verdicts.refused, skipped)
 
 
@@ -142,13 +147,11 @@ def _check_times(verdicts: _Verdicts, ts: Ints, arrival_ms: Ints) -> None:
 def _check_keys(verdicts: _Verdicts, keys: pa.Array, maps: list[Points]) -> None:
     record = np.concatenate([points.record for points in maps])
     key = np.concatenate([points.key for points in maps])
-    counts = np.bincount(record, minlength=len(verdicts.valid))
-    verdicts.records(counts > MAX_KEYS, Reason.TOO_LARGE, f"the record has over {MAX_KEYS:,} keys")
     for faulty, reason, detail in name_faults(keys):
         if faulty.any():
             verdicts.points(record[faulty[key]], key[faulty[key]], reason, detail)
     pairs = record * len(keys) + key
-    pairs = np.sort(pairs.astype(np.min_scalar_type(len(counts) * len(keys))))
+    pairs = np.sort(pairs.astype(np.min_scalar_type(len(verdicts.valid) * len(keys))))
     if len(repeated := pairs[~run_starts(pairs)].astype(np.int64)):
         verdicts.points(*np.divmod(repeated, len(keys)), Reason.INVALID, "stands twice in the record")
 

@@ -20,6 +20,9 @@ ARROW_SCHEMA: pa.Schema = pyruhvro.deserialize_array([], json.dumps(SCHEMA)).sch
 MARKER = b"\xc3\x01"
 HEADER = MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(SCHEMA), "CRC-64-AVRO"))
 
+RECEIPT_KEY = "tidemark.receipt"
+"""A sender that wants to learn what became of its messages puts a receipt number under this metadata key."""
+
 
 def encode(message: dict[str, Any]) -> bytes:
     """One message as a Kafka value."""

@@ -1,0 +1,1 @@
+"""What becomes of one fetched batch: plain functions over columns, with no I/O."""

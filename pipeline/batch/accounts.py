@@ -1,0 +1,87 @@
+"""Who was seen and what was counted, as rows of the journal."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.batch.admission import Admitted
+from pipeline.batch.inbox import Inbox
+from pipeline.batch.senders import Senders
+from pipeline.clock import DAY_MS
+from pipeline.columns import Ints, Mask, as_numpy, grouped
+from pipeline.messages.wire import RECEIPT_KEY
+from pipeline.store.checkpoints import Checkpoint
+from pipeline.store.journal import CHECKPOINT, RECEIPT, SEEN, USAGE, journal_rows
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What became of each message's records and values."""
+
+    stored_records: Ints
+    stored_points: Ints
+    duplicates: Ints
+    skipped: Ints
+    refused: Ints
+
+
+def seen_rows(inbox: Inbox, senders: Senders, admitted: Admitted, online_ms: int) -> pa.RecordBatch:
+    present = admitted.accepted & ~admitted.erased
+    last_seen = np.full(len(senders), -1)
+    np.maximum.at(last_seen, senders.of_message[present], inbox.arrival_ms[present])
+    devices = np.flatnonzero(last_seen >= 0)
+    times = {"arrived_at": last_seen[devices], "ts": last_seen[devices] + online_ms}
+    return journal_rows(
+        SEEN, len(devices), {**senders.columns(devices), "partition": senders.home[devices], **times}
+    )
+
+
+def usage_rows(inbox: Inbox, senders: Senders, admitted: Admitted, tally: Tally) -> pa.RecordBatch:
+    rows = np.flatnonzero(admitted.accepted)
+    org, day, partition = (
+        senders.org[senders.of_message[rows]],
+        inbox.arrival_ms[rows] // DAY_MS,
+        inbox.partition[rows],
+    )
+    group, first = grouped((org << 16 | day) << 16 | partition)
+    counts: dict[str, Ints | Mask] = {
+        "messages": ~inbox.replayed[rows],
+        "data_points": tally.stored_points[rows],
+    }
+    columns = {
+        "org": [senders.orgs[place] for place in org[first].tolist()],
+        "partition": partition[first],
+        "arrived_at": day[first] * DAY_MS,
+        "note": _totals(group, counts),
+    }
+    return journal_rows(USAGE, len(first), columns)
+
+
+def receipt_rows(inbox: Inbox, admitted: Admitted, tally: Tally, now_ms: int) -> pa.RecordBatch:
+    asked = pc.map_lookup(inbox.messages["metadata"], RECEIPT_KEY, "first")
+    is_number = as_numpy(pc.match_substring_regex(asked, "^[0-9]{1,18}$").fill_null(False))
+    rows = np.flatnonzero(is_number & admitted.settled & ~inbox.replayed)
+    receipt = as_numpy(asked.take(rows).cast(pa.int64()))
+    group, first = grouped(grouped(receipt)[0] << 16 | inbox.partition[rows])
+    counts = {"messages": np.ones(len(rows), bool)} | {name: each[rows] for name, each in vars(tally).items()}
+    columns = {
+        "fingerprint": receipt[first],
+        "partition": inbox.partition[rows[first]],
+        "ts": np.full(len(first), now_ms),
+        "note": _totals(group, counts),
+    }
+    return journal_rows(RECEIPT, len(first), columns)
+
+
+def checkpoint_rows(checkpoints: Mapping[int, Checkpoint]) -> pa.RecordBatch:
+    notes = list(map(msgspec.json.encode, checkpoints.values()))
+    return journal_rows(CHECKPOINT, len(notes), {"partition": list(checkpoints), "note": notes})
+
+
+def _totals(group: Ints, counts: Mapping[str, Ints | Mask]) -> list[bytes]:
+    sums = [np.bincount(group, each).astype(np.int64).tolist() for each in counts.values()]
+    return [msgspec.json.encode(dict(zip(counts, row, strict=True))) for row in zip(*sums, strict=True)]

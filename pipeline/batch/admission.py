@@ -1,0 +1,76 @@
+"""Which of a batch's messages and records are this worker's to store."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.batch.inbox import Inbox
+from pipeline.batch.senders import Senders
+from pipeline.columns import Ints, Mask, as_numpy
+from pipeline.messages.limits import Reason
+from pipeline.messages.records import Records
+from pipeline.messages.refusals import WHOLE_MESSAGE, Refusal, refusals
+
+
+@dataclass(frozen=True)
+class Admitted:
+    away: Mask
+    """Messages to forward."""
+    settled: Mask
+    """Messages whose fate is decided here."""
+    accepted: Mask
+    """Settled messages that are not refused in full."""
+    erased: Mask
+    """Messages that arrived before their device was deleted."""
+    refused: list[Refusal]
+    records: Records
+    """What goes on to the flows. The arrays below have one entry a record."""
+    device: Ints
+    fingerprint: Ints
+    skipped: Ints
+
+
+def admit(inbox: Inbox, senders: Senders, due: Mask) -> Admitted:
+    device = senders.of_message
+    strangers = np.flatnonzero(~senders.known[device])
+    refused = [
+        *inbox.undecodable,
+        *refusals(strangers, None, Reason.UNKNOWN_ORG, "the organisation does not exist"),
+        *inbox.valid.refused,
+    ]
+    whole = np.zeros(len(inbox), bool)
+    whole[[refusal.message for refusal in refused if refusal.record == WHOLE_MESSAGE]] = True
+    away = due & ~whole & (senders.home[device] != inbox.partition)
+    settled = due & ~away
+    erased = inbox.arrival_ms <= senders.deleted_ms[device]
+
+    records = inbox.valid.records
+    has_no_records = as_numpy(inbox.messages["records"].value_lengths()) == 0
+    has_valid_record = np.bincount(records.message, minlength=len(inbox)) > 0
+    accepted = settled & ~whole & (has_valid_record | has_no_records)
+
+    wanted = (accepted & ~erased)[records.message]
+    chosen = {message: set(places) for message, places in inbox.replays.items() if places}
+    for message in chosen:
+        rows = slice(*np.searchsorted(records.message, [message, message + 1]))
+        wanted[rows] &= np.isin(records.index[rows], inbox.replays[message])
+    refused = [
+        refusal
+        for refusal in refused
+        if settled[refusal.message]
+        and not erased[refusal.message]
+        and (
+            refusal.record == WHOLE_MESSAGE or refusal.record in chosen.get(refusal.message, [refusal.record])
+        )
+    ]
+
+    fingerprint, skipped = inbox.valid.fingerprint, inbox.valid.skipped
+    if not wanted.all():
+        records, fingerprint, skipped = (
+            records.take(np.flatnonzero(wanted)),
+            fingerprint[wanted],
+            skipped[wanted],
+        )
+    return Admitted(
+        away, settled, accepted, erased, refused, records, device[records.message], fingerprint, skipped
+    )

@@ -1,0 +1,119 @@
+"""A fetch's messages, decoded and validated. This needs no state, so it runs ahead of the store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.columns import Ints, Mask, offsets_of, spans
+from pipeline.messages import parcel
+from pipeline.messages.decode import decode
+from pipeline.messages.parcel import Parcel, open_parcel
+from pipeline.messages.refusals import Refusal
+from pipeline.messages.validate import Validated, validate
+
+
+class Slice(NamedTuple):
+    """What one fetch brought from one partition."""
+
+    partition: int
+    start: int
+    end: int
+    """The offsets covered, which include aborted messages and transaction markers."""
+    newest_ms: int
+    """The latest time that Kafka stamped on anything in the range."""
+    values: list[bytes]
+    offsets: Ints
+    appended_ms: Ints
+    size: int
+    """About how many bytes of memory it takes."""
+
+
+@dataclass(frozen=True)
+class Inbox:
+    """One row a message, with parcels unpacked. Each partition's rows are in its order."""
+
+    values: list[bytes]
+    partition: Ints
+    offset: Ints
+    appended_ms: Ints
+    """With `partition` and `offset`: where and when the message, or its parcel, was appended here."""
+    place: Ints
+    """Orders a partition's messages, also those that share a parcel."""
+    first_partition: Ints
+    first_offset: Ints
+    arrival_ms: Ints
+    judged_ms: Ints
+    replays: dict[int, list[int]]
+    """For replayed rows: the records to take, or none for all."""
+    parcels: list[tuple[int, Parcel]]
+    """Each with its first row."""
+    messages: pa.RecordBatch
+    undecodable: list[Refusal]
+    valid: Validated
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def replayed(self) -> Mask:
+        replayed = np.zeros(len(self), bool)
+        replayed[list(self.replays)] = True
+        return replayed
+
+
+def read_slices(slices: Sequence[Slice]) -> Inbox:
+    values: list[bytes] = []
+    for piece in slices:
+        values += piece.values
+    partition = np.repeat([piece.partition for piece in slices], [len(piece.values) for piece in slices])
+    offset = np.concatenate([piece.offsets for piece in slices])
+    appended_ms = np.concatenate([piece.appended_ms for piece in slices])
+
+    values, counts, parcels = _unpacked(values)
+    partition, offset, appended_ms = (np.repeat(each, counts) for each in (partition, offset, appended_ms))
+    place = offset * parcel.MAX_MESSAGES + spans(np.zeros_like(counts), counts)
+    first_partition, first_offset, arrival_ms, judged_ms = map(
+        np.copy, (partition, offset, appended_ms, appended_ms)
+    )
+    replays: dict[int, list[int]] = {}
+    for start, opened in parcels:
+        rows = slice(start, start + len(opened.values))
+        first_partition[rows], first_offset[rows] = opened.partitions, opened.offsets
+        arrival_ms[rows], judged_ms[rows] = opened.arrivals_ms, opened.judged_ms
+        replays |= {start + row: records for row, records in opened.replays.items()}
+    judged_ms = np.where(judged_ms == 0, appended_ms, judged_ms)
+
+    messages, undecodable = decode(values)
+    return Inbox(
+        values=values,
+        partition=partition,
+        offset=offset,
+        appended_ms=appended_ms,
+        place=place,
+        first_partition=first_partition,
+        first_offset=first_offset,
+        arrival_ms=arrival_ms,
+        judged_ms=judged_ms,
+        replays=replays,
+        parcels=parcels,
+        messages=messages,
+        undecodable=undecodable,
+        valid=validate(messages, judged_ms),
+    )
+
+
+def _unpacked(values: list[bytes]) -> tuple[list[bytes], Ints, list[tuple[int, Parcel]]]:
+    """The values with each parcel's in its place, how many each original gave, and the parcels."""
+    counts = np.ones(len(values), np.int64)
+    marked = np.flatnonzero(np.array(values, f"S{len(parcel.MARKER)}") == parcel.MARKER).tolist()
+    parcels = {row: opened for row in marked if (opened := open_parcel(values[row]))}
+    unpacked: list[bytes] = []
+    done = 0
+    for row, opened in parcels.items():
+        unpacked += values[done:row] + opened.values
+        counts[row], done = len(opened.values), row + 1
+    starts = offsets_of(counts)
+    return unpacked + values[done:], counts, [(int(starts[row]), opened) for row, opened in parcels.items()]

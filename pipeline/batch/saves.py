@@ -1,0 +1,96 @@
+"""Saved records as rows of the journal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.batch.key_ids import Numbered
+from pipeline.batch.senders import Senders
+from pipeline.columns import Ints, Mask, as_numpy, offsets_of, rank_in_run, run_starts, spans
+from pipeline.messages.records import Points
+from pipeline.state.memory import Events, Memory
+from pipeline.store.journal import ATTRIBUTES, OLD_READING, READING, journal_rows
+
+
+@dataclass(frozen=True)
+class Packed:
+    """One type's points for some records, one list a record."""
+
+    counts: Ints
+    ids: Ints
+    key: Ints
+    value: pa.Array
+
+    def lists(self, items: pa.Array | Ints) -> pa.ListArray:
+        return pa.ListArray.from_arrays(offsets_of(self.counts).astype(np.int32), items)
+
+
+@dataclass(frozen=True)
+class Saves:
+    """Some of a batch's records, in the order in which they are written."""
+
+    rows: Ints
+    """Their places among the admitted records."""
+    device: Ints
+    ts: Ints
+    keys: pa.Array
+    numbers: Packed
+    others: Packed
+
+    def columns(self, senders: Senders) -> dict[str, object]:
+        return {
+            **senders.columns(self.device),
+            "partition": senders.home[self.device],
+            "ts": self.ts,
+            "number_ids": self.numbers.lists(self.numbers.ids),
+            "number_values": self.numbers.lists(self.numbers.value),
+            "other_ids": self.others.lists(self.others.ids),
+            "other_keys": self.others.lists(self.keys.take(self.others.key)),
+            "other_values": self.others.lists(self.others.value),
+        }
+
+
+def saves_of(numbered: Numbered, device: Ints, rows: Ints) -> Saves:
+    records = numbered.records
+
+    def packed(points: Points, ids: Ints) -> Packed:
+        counts = points.counts(len(records))
+        taken = spans(offsets_of(counts)[rows], counts[rows])
+        return Packed(counts[rows], ids[taken], points.key[taken], points.value.take(taken))
+
+    numbers, others = packed(records.numbers, numbered.number_ids), packed(records.others, numbered.other_ids)
+    return Saves(rows, device[rows], records.ts[rows], records.keys, numbers, others)
+
+
+def in_storage_order(chosen: Mask, device: Ints, ts: Ints) -> Ints:
+    """The chosen rows by device and timestamp, and then by arrival."""
+    rows = np.flatnonzero(chosen)
+    return rows[np.lexsort((ts[rows], device[rows]))]
+
+
+def revisions(readings: Saves, stored: Ints) -> Ints:
+    """How many records come before each one at its device and timestamp, given how many are `stored`."""
+    return stored[readings.rows] + rank_in_run(run_starts(readings.device, readings.ts))
+
+
+def events_of(readings: Saves, slots: Ints, memory: Memory) -> Events:
+    numbers, others = readings.numbers, readings.others
+    places = np.arange(len(readings.rows))
+    reading = np.concatenate([np.repeat(places, numbers.counts), np.repeat(places, others.counts)])
+    series = memory.series(slots[readings.device][reading], np.concatenate([numbers.ids, others.ids]))
+    cells = np.concatenate([as_numpy(numbers.value), memory.texts.cells(others.value)])
+    return Events(series, readings.ts[reading], reading, cells)
+
+
+def reading_rows(
+    readings: Saves, senders: Senders, old: Mask, columns: dict[str, Ints | Mask]
+) -> pa.RecordBatch:
+    kind = np.where(old[readings.rows], OLD_READING, READING)
+    return journal_rows(kind, len(readings.rows), readings.columns(senders) | columns)
+
+
+def attribute_rows(attributes: Saves, senders: Senders, set_ms: Ints) -> pa.RecordBatch:
+    """`set_ms` orders the writes to a key. Those of one millisecond keep the order of the rows."""
+    order = {"arrived_at": set_ms, "revision": np.arange(len(set_ms))}
+    return journal_rows(ATTRIBUTES, len(set_ms), attributes.columns(senders) | order)

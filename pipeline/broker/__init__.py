@@ -1,0 +1,1 @@
+"""Kafka: its topics, their offsets, and confirmed delivery."""

@@ -1,0 +1,53 @@
+"""Read known offsets of a topic, outside any consumer group."""
+
+import time
+from collections.abc import Iterator
+
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+
+from pipeline.broker.config import TIMEOUT_SECONDS, client_config
+from pipeline.broker.topics import topic_name
+from pipeline.errors import NotFound, Unavailable
+from pipeline.settings import Settings
+
+
+class Reader:
+    """Reads partition 0 of a topic whose offsets have no gaps. For one thread at a time."""
+
+    def __init__(self, settings: Settings, topic: str) -> None:
+        self._name = topic_name(settings, topic)
+        self._next_offset = -1
+        self._consumer = Consumer(
+            client_config(settings)
+            | {
+                "group.id": self._name,  # Required, but never joined.
+                "enable.auto.commit": False,
+                "auto.offset.reset": "error",
+                "isolation.level": "read_uncommitted",
+                "queued.max.messages.kbytes": 8192,
+                "fetch.queue.backoff.ms": 10,
+            }
+        )
+
+    def read(self, start: int, end: int) -> Iterator[Message]:
+        """Raises `NotFound` when the offsets have expired."""
+        if start != self._next_offset and start < end:
+            self._consumer.assign([TopicPartition(self._name, 0, start)])
+        for offset in range(start, end):
+            self._next_offset = -1
+            message = self._poll(offset)
+            self._next_offset = offset + 1
+            yield message
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _poll(self, offset: int) -> Message:
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while message := self._consumer.consume(1, max(deadline - time.monotonic(), 0)):
+            error = message[0].error()
+            if error is None and message[0].offset() == offset:
+                return message[0]
+            if error is None or error.code() == KafkaError._AUTO_OFFSET_RESET:
+                raise NotFound(f"offset {offset} of {self._name} is no longer in Kafka")
+        raise Unavailable(f"Kafka did not deliver offset {offset} of {self._name}")

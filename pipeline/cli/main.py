@@ -1,0 +1,33 @@
+"""The `tidemark` command. Each subcommand loads its libraries when it runs, so that help is quick."""
+
+import logging
+import sys
+
+import typer
+
+from pipeline.cli import services, simulate, sql
+from pipeline.errors import Refused, TidemarkError
+
+app = typer.Typer(
+    help="A telemetry store for device fleets, on Kafka, Faust and ClickHouse.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+RUN, SEND, READ, MANAGE = "Run", "Send", "Read", "Manage"
+
+app.command(rich_help_panel=RUN)(services.migrate)
+app.command(rich_help_panel=RUN)(services.worker)
+app.command(rich_help_panel=SEND)(simulate.simulate)
+app.command(rich_help_panel=READ)(sql.sql)
+app.command(rich_help_panel=MANAGE)(services.spread)
+
+
+def main() -> None:
+    logging.getLogger().addHandler(logging.NullHandler())  # A failure is told once, in the line below.
+    try:
+        app(prog_name="tidemark")
+    except TidemarkError as error:
+        print(f"tidemark: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, Refused) else 1)

@@ -1,0 +1,70 @@
+"""The commands that work on Kafka and ClickHouse themselves: `migrate`, `worker` and `spread`."""
+
+import asyncio
+import logging
+import os
+from typing import Annotated
+
+import typer
+
+from pipeline.errors import TidemarkError
+from pipeline.logs import start_logging
+from pipeline.settings import Settings
+
+
+def migrate(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the SQL, and change nothing.")] = False,
+) -> None:
+    """Create or upgrade the topics and tables."""
+    from pipeline.control.setup import set_up
+    from pipeline.store.clickhouse import Store
+    from pipeline.store.migrations import pending
+
+    settings = Settings.load()
+    start_logging(settings)
+    if dry_run:
+        for migration in pending(Store(settings)):
+            print(
+                f"-- {migration.name}",
+                *(f"{statement.strip()};" for statement in migration.statements),
+                sep="\n\n",
+            )
+        return
+    for migration in set_up(settings):
+        print(f"Applied {migration.name}")
+    print("Topics and tables are up to date.")
+
+
+def worker() -> None:
+    """Store messages from Kafka in ClickHouse. Run more of them to share the partitions."""
+    # A worker scales by processes. Threads in these libraries would only spin.
+    for variable in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    from pipeline.worker.main import run_worker
+
+    settings = Settings.load()
+    start_logging(settings)
+    log, status = logging.getLogger(__name__), 0
+    try:
+        asyncio.new_event_loop().run_until_complete(run_worker(settings))
+    except TidemarkError as error:
+        log.error("%s", error)
+        status = 2
+    except BaseException:
+        log.exception("the worker has crashed")
+        status = 1
+    os._exit(status)  # Faust's threads would keep the process alive.
+
+
+def spread() -> None:
+    """Spread devices' homes over all partitions of the messages topic, after some were added."""
+    from pipeline.broker.topics import Topics
+    from pipeline.control.log import ControlLog
+    from pipeline.control.spreading import spread_homes
+    from pipeline.store.clickhouse import Store
+
+    settings = Settings.load()
+    store = Store(settings)
+    print(
+        f"Devices have {spread_homes(ControlLog(settings, store), Topics(settings), store)} home partitions."
+    )

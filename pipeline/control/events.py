@@ -1,0 +1,88 @@
+"""The requests that travel on the control topic. `decisions` says what each one does."""
+
+from typing import Annotated, TypeAlias
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+OrgId: TypeAlias = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z", max_length=64)]
+RetentionDays: TypeAlias = Annotated[int, Meta(ge=1, le=36_500)]
+MaxKeys: TypeAlias = Annotated[int, Meta(ge=1, le=10_000_000)]
+MonthlyMessages: TypeAlias = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class Org(Struct, frozen=True):
+    """An organisation and its plan."""
+
+    id: OrgId
+    retention_days: RetentionDays | None = None
+    max_keys: MaxKeys = 100_000
+    monthly_messages: MonthlyMessages | None = None
+
+
+class _Event(Struct, tag=True, frozen=True):
+    pass
+
+
+class CreateOrg(_Event, frozen=True):
+    org: Org
+
+
+class ChangePlan(_Event, frozen=True):
+    org: str
+    retention_days: RetentionDays | UnsetType | None = UNSET
+    max_keys: MaxKeys | UnsetType = UNSET
+    monthly_messages: MonthlyMessages | UnsetType | None = UNSET
+
+
+class AddKeys(_Event, frozen=True):
+    keys: list[tuple[str, str]]
+    """Organisations and key names, in the order in which they should get ids."""
+
+
+class SaveFlow(_Event, frozen=True):
+    org: str
+    name: str
+    source: str
+    """Empty to delete the flow."""
+
+
+class SetProfile(_Event, frozen=True):
+    org: str
+    device: str
+    profile: str
+    """Empty for none."""
+
+
+class DeleteDevice(_Event, frozen=True):
+    org: str
+    device: str
+
+
+class Claim(_Event, frozen=True):
+    """A worker takes partitions. The event's sequence number is its owner epoch."""
+
+    partitions: list[int]
+    address: str
+
+
+class Hold(_Event, frozen=True):
+    """Stop all workers, so that homes can change. The event's sequence number names the hold."""
+
+
+class HoldAt(_Event, frozen=True):
+    """Let workers go on up to these offsets."""
+
+    hold: int
+    offsets: dict[int, int]
+
+
+class SetHomes(_Event, frozen=True):
+    """End a hold with this many home partitions. A new store has hold 0."""
+
+    hold: int
+    count: int
+
+
+Event: TypeAlias = (
+    CreateOrg | ChangePlan | AddKeys | SaveFlow | SetProfile | DeleteDevice | Claim | Hold | HoldAt | SetHomes
+)

@@ -1,0 +1,106 @@
+"""The control log. Kafka puts events in one order; ClickHouse keeps what they decided.
+
+A process saves an event's facts before it acts on them. So nothing that was ever used is lost with Kafka's
+data, and a new control topic simply carries on from the last saved fact.
+"""
+
+import logging
+import threading
+
+import msgspec
+
+from pipeline.broker.delivery import Courier, Outgoing
+from pipeline.broker.reader import Reader
+from pipeline.broker.topics import CONTROL, Topics
+from pipeline.control.decisions import decide
+from pipeline.control.events import Event
+from pipeline.control.state import ControlState
+from pipeline.errors import Refused, Unavailable
+from pipeline.settings import Settings
+from pipeline.store.clickhouse import Store
+from pipeline.store.facts import Fact, load_facts, save_facts
+
+log = logging.getLogger(__name__)
+
+_DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+
+
+class ControlLog:
+    """Safe to share between threads. Calls block, and raise `Unavailable` in an outage."""
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self.state = ControlState()
+        """As of the last `sync` or `submit`."""
+        self._settings = settings
+        self._store = store
+        self._topics = Topics(settings)
+        self._courier = Courier(settings)
+        self._reader: Reader | None = None
+        self._topic_id = ""
+        self._lock = threading.RLock()
+
+    def sync(self) -> ControlState:
+        """Take in every event that Kafka had acknowledged when this was called."""
+        with self._lock:
+            self._catch_up()
+            return self.state
+
+    def submit(self, event: Event) -> list[Fact]:
+        """Append the event, and return its facts once they are saved: none if it was refused."""
+        value = msgspec.json.encode(event)
+        try:
+            _DECODER.decode(value)
+        except msgspec.ValidationError as error:
+            raise Refused(str(error).replace("`$.", "`").replace("`org.", "`")) from None
+        with self._lock:
+            self._catch_up()
+            topic_id = self._topic_id
+            (offset,) = self._courier.deliver(CONTROL, [Outgoing(0, value)])
+            facts = self._catch_up()
+            if topic_id != self._topic_id:
+                raise Unavailable("the control topic was replaced during a change")
+            return [fact for fact in facts if fact.sequence == self.state.topics[topic_id] + offset]
+
+    def close(self) -> None:
+        with self._lock:
+            if self._reader:
+                self._reader.close()
+            self._reader = None
+
+    def _catch_up(self) -> list[Fact]:
+        end = self._topics.end_offsets(CONTROL, [0])[0]
+        topic_id = self._topics.describe(CONTROL).id
+        if self._reader is None or topic_id != self._topic_id:
+            self._reader = self._open(topic_id)
+            end = self._topics.end_offsets(CONTROL, [0])[0]
+        first = self.state.topics[topic_id]
+        if end < self.state.sequence + 1 - first:
+            raise Unavailable("the control topic has lost events: delete it, then run `tidemark migrate`")
+        decided = []
+        for message in self._reader.read(self.state.sequence + 1 - first, end):
+            decided += self._take(message.value() or b"", self.state.sequence + 1, message.timestamp()[1])
+        return decided
+
+    def _open(self, topic_id: str) -> Reader:
+        self.close()
+        state = ControlState.of(load_facts(self._store))
+        if topic_id not in state.topics:
+            self._topics.require_append_time(CONTROL)
+            start = Fact("topic", name=topic_id, sequence=state.sequence + 1)
+            save_facts(self._store, [start])
+            state.apply(start)
+        self.state, self._topic_id = state, topic_id
+        return Reader(self._settings, CONTROL)
+
+    def _take(self, value: bytes, sequence: int, at_ms: int) -> list[Fact]:
+        try:
+            facts = decide(self.state, _DECODER.decode(value), sequence, at_ms)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            log.warning("control event %d is unreadable and does nothing: %s", sequence, error)
+            facts = []
+        if facts:
+            save_facts(self._store, facts)
+        for fact in facts:
+            self.state.apply(fact)
+        self.state.sequence = sequence
+        return facts

@@ -1,0 +1,111 @@
+"""All that the control log has decided so far."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import msgspec
+
+from pipeline.control.events import Org
+from pipeline.errors import NotFound
+from pipeline.store.facts import Fact
+
+
+class Change(NamedTuple):
+    at_ms: int
+    value: str
+    """Empty when the change took the value away."""
+
+
+class Timeline(list[Change]):
+    """A value's changes, oldest first. A change governs what arrives after it."""
+
+    def as_of(self, arrival_ms: int) -> str:
+        place = bisect_left(self, arrival_ms, key=lambda change: change.at_ms)
+        return self[place - 1].value if place else ""
+
+    @property
+    def current(self) -> str:
+        return self[-1].value if self else ""
+
+
+class Owner(NamedTuple):
+    epoch: int
+    address: str
+
+
+class Deletion(NamedTuple):
+    life: int
+    """The life that the device is in now: how many times it has been deleted."""
+    at_ms: int
+
+
+class Homes(msgspec.Struct, frozen=True):
+    count: int = 0
+    """A device's home is its key's murmur2 hash modulo this."""
+    hold: int = 0
+    """While it is not 0, workers go no further than `offsets`, and stop where it has no entry."""
+    offsets: dict[int, int] = {}
+    held_at_ms: int = 0
+
+
+@dataclass
+class ControlState:
+    """Devices are named by their Kafka key, `org/device`."""
+
+    sequence: int = 0
+    topics: dict[str, int] = field(default_factory=dict)
+    """For each control topic that there has been, by id: the sequence number of its offset 0."""
+    orgs: dict[str, Org] = field(default_factory=dict)
+    key_ids: dict[str, dict[str, int]] = field(default_factory=dict)
+    key_names: dict[str, list[str]] = field(default_factory=dict)
+    """By organisation. Ids start at 1, so the name of id `n` is at `n - 1`."""
+    flows: dict[str, dict[str, Timeline]] = field(default_factory=dict)
+    profiles: dict[str, Timeline] = field(default_factory=dict)
+    deletions: dict[str, Deletion] = field(default_factory=dict)
+    owners: dict[int, Owner] = field(default_factory=dict)
+    homes: Homes = field(default_factory=Homes)
+
+    @classmethod
+    def of(cls, facts: Iterable[Fact]) -> Self:
+        state = cls()
+        for fact in facts:
+            state.apply(fact)
+        return state
+
+    def org(self, org: str) -> Org:
+        if org not in self.orgs:
+            raise NotFound(f"there is no organisation {org!r}")
+        return self.orgs[org]
+
+    def life(self, org: str, device: str) -> int:
+        deletion = self.deletions.get(f"{org}/{device}")
+        return deletion.life if deletion else 0
+
+    def room_for_keys(self, org: str) -> int:
+        return max(self.orgs[org].max_keys - len(self.key_ids[org]), 0)
+
+    def apply(self, fact: Fact) -> None:
+        kind, org, name, number, body, sequence, at_ms = fact
+        match kind:
+            case "topic":
+                self.topics[name] = sequence + 1
+            case "org":
+                self.key_ids.setdefault(org, {})
+                self.key_names.setdefault(org, [])
+                self.orgs[org] = msgspec.json.decode(body, type=Org)
+            case "key":
+                self.key_names.setdefault(org, []).append(name)
+                self.key_ids.setdefault(org, {})[name] = number
+            case "flow":
+                self.flows.setdefault(org, {}).setdefault(name, Timeline()).append(Change(at_ms, body))
+            case "profile":
+                self.profiles.setdefault(f"{org}/{name}", Timeline()).append(Change(at_ms, body))
+            case "deletion":
+                self.deletions[f"{org}/{name}"] = Deletion(number + 1, at_ms)
+            case "owner":
+                self.owners[number] = Owner(sequence, body)
+            case "homes":
+                self.homes = msgspec.json.decode(body, type=Homes)
+        self.sequence = sequence

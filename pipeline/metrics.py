@@ -1,0 +1,71 @@
+"""Every Prometheus metric. No label names a device, a key or an organisation."""
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+from pipeline.messages.limits import Reason
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+WORKER = CollectorRegistry()
+ProcessCollector(registry=WORKER)
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_DELAY_SECONDS = (0.1, 0.25, 0.5, 1, 1.5, 2, 5, 15, 60, 300, 3600, 86400)
+
+
+def _counter(name: str, meaning: str, *labels: str, registry: CollectorRegistry = WORKER) -> Counter:
+    return Counter(f"tidemark_{name}", meaning, labels, registry=registry)
+
+
+def _gauge(name: str, meaning: str, *labels: str, registry: CollectorRegistry = WORKER) -> Gauge:
+    return Gauge(f"tidemark_{name}", meaning, labels, registry=registry)
+
+
+def _histogram(
+    name: str,
+    meaning: str,
+    *labels: str,
+    buckets: tuple[float, ...] = _SECONDS,
+    registry: CollectorRegistry = WORKER,
+) -> Histogram:
+    return Histogram(f"tidemark_{name}", meaning, labels, buckets=buckets, registry=registry)
+
+
+messages = _counter("messages", "Messages accepted from devices and committed.")
+stored_points = _counter("stored_points", "Data points added to the store.")
+duplicates = _counter("duplicates", "Records dropped as duplicates. A rise means that devices are resending.")
+skipped_values = _counter("skipped_values", "Nulls, NaNs and infinities left out of records.")
+skipped_keys = _counter("skipped_keys", "Values left out because their key is past the plan's max_keys.")
+dead_letters = _counter(
+    "dead_letters", "Dead letters written. A rise means that data is being refused.", "reason"
+)
+forwarded = _counter(
+    "forwarded_messages", "Messages sent on to their home: a producer uses another partitioner."
+)
+expired_offsets = _counter("expired_offsets", "Offsets that Kafka deleted unread. Any rise is lost data.")
+retries = _counter("retries", "Times that the worker waited for Kafka or ClickHouse, then began again.")
+rebalances = _counter(
+    "rebalances", "Assignments received. A steady rise means that a worker keeps dropping out."
+)
+repaired_batches = _counter(
+    "repaired_batches", "Batches that an earlier owner began and this worker finished."
+)
+lag_messages = _gauge("lag_messages", "Offsets in Kafka past the last committed one.", "partition")
+lag_seconds = _gauge(
+    "lag_seconds", "How long ago the oldest uncommitted message arrived, at most.", "partition"
+)
+insert_duration = _histogram("insert_duration_seconds", "Time to write and commit a batch in ClickHouse.")
+stage_duration = _histogram("stage_duration_seconds", "Time that a batch spends in each stage.", "stage")
+store_delay = _histogram(
+    "store_delay_seconds", "From arrival to commit, for each batch's oldest message.", buckets=_DELAY_SECONDS
+)
+
+for _reason in Reason:
+    dead_letters.labels(_reason)

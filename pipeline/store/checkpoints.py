@@ -1,0 +1,26 @@
+"""How far each partition of the messages topic is committed."""
+
+from typing import TypeAlias
+
+import msgspec
+
+from pipeline.store.clickhouse import Store
+
+Taken: TypeAlias = dict[int, tuple[int, int]]
+"""For each partition that forwards to this one: the generation and place of the last message taken."""
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    topic_id: str = ""
+    generation: int = 0
+    """Rises whenever Kafka starts to use the partition's offsets over again."""
+    offset: int = 0
+    """The next to read."""
+    newest_ms: int = 0
+    """The latest time that Kafka stamped on anything before `offset`."""
+    taken: Taken = {}
+
+
+def load_checkpoints(store: Store) -> dict[int, Checkpoint]:
+    rows = store.rows("SELECT partition, note FROM checkpoints FINAL")
+    return {row["partition"]: msgspec.json.decode(row["note"], type=Checkpoint) for row in rows}

@@ -1,0 +1,83 @@
+"""What a worker asks the store while it decides a batch. Devices are named by `org`, `device` and `life`."""
+
+import pyarrow as pa
+
+from pipeline.store.clickhouse import Store
+
+RAW_DAYS = 90
+MINUTE_DAYS = 31
+
+_TS_RANGE = "ts BETWEEN fromUnixTimestamp64Milli({first:Int64}) AND fromUnixTimestamp64Milli({last:Int64})"
+
+
+def latest_values(store: Store, devices: pa.Table) -> pa.Table:
+    """The devices' latest values, each with the `slot` given for its device."""
+    return store.table(
+        """
+        SELECT slot, key_id, toInt64(bitShiftRight(rank, 21)) AS ts, value, text
+        FROM (
+            SELECT * FROM latest_values FINAL
+            WHERE (org, device, life) IN (SELECT org, device, life FROM given)
+        ) AS stored JOIN given USING (org, device, life)
+        """,
+        given=devices,
+    )
+
+
+def records_at(store: Store, records: pa.Table) -> pa.Table:
+    """The stored records that share a device and `ts` with the given ones.
+
+    Those whose `fingerprint` is not asked about come folded into one row a timestamp, with the fingerprint 0.
+    """
+    held = f"""
+        SELECT org, device, life, ts, revision, fingerprint FROM %s
+        WHERE {_TS_RANGE} AND (org, device, life, ts) IN (SELECT org, device, life, ts FROM given)
+    """
+    return store.table(
+        f"""
+        SELECT toString(org) AS org, device, life, ts,
+            if(held.fingerprint IN (SELECT fingerprint FROM given), held.fingerprint, 0) AS fingerprint,
+            max(revision) AS revision
+        FROM ({held % "raw"} UNION ALL {held % "old_fingerprints"}) AS held
+        GROUP BY ALL
+        """,
+        _range_of(records),
+        given=records,
+    )
+
+
+def forgetful_hours(store: Store, hours: pa.Table, now_ms: int) -> list[int]:
+    """The `row` of each given hour that counts more numbers than its live fingerprints account for."""
+    in_hours = f"""
+        {_TS_RANGE}
+        AND (org, device, life, toStartOfHour(ts)) IN (SELECT org, device, life, toDateTime(ts) FROM given)
+    """
+    bounds = _range_of(hours)
+    rows = store.table(
+        f"""
+        WITH fromUnixTimestamp64Milli({{now:Int64}}) - toIntervalDay({RAW_DAYS}) AS horizon
+        SELECT row FROM given WHERE (org, device, life, toDateTime(ts)) IN (
+            SELECT org, device, life, toStartOfHour(held.ts) AS hour FROM (
+                SELECT org, device, life, toDateTime(ts) AS ts, toInt64(points) AS numbers
+                FROM hours WHERE {in_hours}
+                UNION ALL
+                -- The extra day lets a load that straddles the horizon finish.
+                SELECT org, device, life, toDateTime(ts), -toInt64(length(number_ids))
+                FROM raw WHERE {in_hours} AND ts > horizon - INTERVAL 1 DAY
+                UNION ALL
+                SELECT org, device, life, toDateTime(ts), -toInt64(numbers)
+                FROM old_fingerprints FINAL WHERE {in_hours} AND arrived_at > horizon
+            ) AS held
+            GROUP BY ALL HAVING sum(numbers) > 0
+        )
+        """,
+        {"first": bounds["first"], "last": bounds["last"] + 3_599_999, "now": now_ms},
+        given=hours,
+    )
+    result: list[int] = rows["row"].to_pylist()
+    return result
+
+
+def _range_of(rows: pa.Table) -> dict[str, int]:
+    ts = rows["ts"].cast(pa.int64()).to_numpy()
+    return {"first": int(ts.min()), "last": int(ts.max())}

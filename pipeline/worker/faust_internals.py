@@ -1,0 +1,249 @@
+"""Every use of Faust's and aiokafka's private parts, which is why both are pinned.
+
+They make a whole fetch one Faust event, leave offsets to Tidemark's checkpoints, and keep tables without
+changelogs.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine, Iterator
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import aiokafka
+import numpy as np
+from aiokafka.consumer import fetcher
+from aiokafka.errors import CorruptRecordException, IllegalStateError, KafkaError
+from faust.tables.manager import TableManager
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP, ConsumerMessage
+from mode import Service
+
+from pipeline import metrics
+from pipeline.batch.inbox import Slice
+from pipeline.broker.topics import MESSAGES, topic_name
+from pipeline.settings import Settings
+from pipeline.store.checkpoints import Checkpoint
+from pipeline.worker.consumer_config import consumer_arguments
+from pipeline.worker.fetches import Assignment, Cursor, Fetch
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# In bytes after decompression, which can be any multiple of what was fetched.
+_MAX_SLICE_BYTES = 4 << 20
+_MAX_FETCH_BYTES = 16 << 20
+_IDLE_SECONDS = 2.0
+_TRAILING_SECONDS = 0.03
+_MIRROR_SECONDS = 2.0
+
+
+class _Slices(fetcher.PartitionRecords):  # type: ignore[misc]
+    """Yields one `Slice` for a partition's part of a response, where aiokafka yields each record."""
+
+    next_fetch_offset: int
+
+    def _unpack_records(self) -> Iterator[Slice]:
+        start, newest_ms, size = self.next_fetch_offset, 0, 0
+        values: list[bytes] = []
+        offsets: list[int] = []
+        counts, times = [], []
+        while size < _MAX_SLICE_BYTES and self._records.has_next():
+            batch = self._records.next_batch()
+            if not batch.validate_crc():
+                raise CorruptRecordException(f"invalid CRC in {self._tp}")
+            if self._holds_messages(batch):
+                records = list(batch)
+                if batch.base_offset < start:
+                    records = [record for record in records if record.offset >= start]
+                taken = list(map(attrgetter("value"), records))
+                if None in taken:
+                    taken = [value or b"" for value in taken]
+                values += taken
+                offsets += map(attrgetter("offset"), records)
+                counts.append(len(taken))
+                times.append(batch.max_timestamp)  # Under LogAppendTime, that of every record in it.
+                size += sum(map(len, taken)) + 32 * len(taken)
+            newest_ms = max(newest_ms, batch.max_timestamp)
+            self.next_fetch_offset = batch.next_offset
+        appended_ms = np.repeat(np.array(times, np.int64), counts)
+        partition, end = self._tp.partition, self.next_fetch_offset
+        yield Slice(partition, start, end, newest_ms, values, np.array(offsets, np.int64), appended_ms, size)
+
+    def _holds_messages(self, batch: Any) -> bool:
+        """False for transaction markers and for what an aborted transaction wrote."""
+        if not batch.is_transactional:
+            return not batch.is_control_batch
+        self._consume_aborted_up_to(batch.base_offset)
+        if batch.is_control_batch and self._contains_abort_marker(batch):
+            self._aborted_producers.discard(batch.producer_id)
+        return not batch.is_control_batch and batch.producer_id not in self._aborted_producers
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    """aiokafka runs here, so that heartbeats go on whatever the agents do."""
+
+    _cursor: Cursor | None = None
+
+    @property
+    def _settings(self) -> Settings:
+        settings: Settings = self.app.conf.tidemark
+        return settings
+
+    def _create_worker_consumer(self, transport: Any) -> aiokafka.AIOKafkaConsumer:
+        fetcher.PartitionRecords = _Slices
+        return aiokafka.AIOKafkaConsumer(**consumer_arguments(self._settings))
+
+    async def there(self, work: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.thread_loop))
+
+    async def gather(self, assignment: Assignment, cursor: Cursor | None) -> tuple[list[Slice], bool]:
+        """Take what Kafka has, up to a full batch, and say whether there is more."""
+        consumer = self._ensure_consumer()
+        if cursor is None or assignment.revoked:
+            consumer._coordinator.check_errors()  # A fatal group error waits until it is asked for.
+            return [], False
+        places = {
+            at: aiokafka.TopicPartition(topic_name(self._settings, MESSAGES), at) for at in cursor.offsets
+        }
+        if cursor is not self._cursor:
+            for partition, offset in cursor.offsets.items():
+                consumer.seek(places[partition], offset)
+            self._cursor = cursor
+        slices: list[Slice] = []
+        messages = size = 0
+        deadline = time.monotonic() + _IDLE_SECONDS
+        closes = trails = 0.0
+        behind: dict[Any, bool] = {}
+        while (wait := deadline - time.monotonic()) > 0 and not assignment.revoked:
+            for place, (piece,) in (await consumer.getmany(timeout_ms=1000 * wait, max_records=1)).items():
+                slices.append(piece)
+                messages, size = messages + len(piece.values), size + piece.size
+                behind[place] = piece.end < (consumer.last_stable_offset(place) or 0)
+                if messages >= self._settings.batch_messages or size >= _MAX_FETCH_BYTES:
+                    return slices, True
+                # The first response was fetched ahead, so one more round follows; a backlog gets longer.
+                closes = closes or time.monotonic() + self._settings.batch_seconds / 2
+                trails = trails or time.monotonic() + _TRAILING_SECONDS
+                deadline = closes if any(behind.values()) else trails
+        return slices, any(behind.values())
+
+    async def mirror(self, checkpoints: dict[int, Checkpoint]) -> None:
+        name = topic_name(self._settings, MESSAGES)
+        places = {aiokafka.TopicPartition(name, at): point.offset for at, point in checkpoints.items()}
+        await asyncio.wait_for(self._ensure_consumer().commit(places), _MIRROR_SECONDS)
+
+
+class BatchConsumer(driver.Consumer):
+    current: Assignment | None = None
+    """None while this worker is outside the group."""
+    turned_at = 0.0
+    """When the fetch loop last went round, on the monotonic clock."""
+
+    _thread: _Thread
+
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        if self.current:
+            self.current.revoked = True
+            self.current.room.release()  # Faust drops waiting events, which would never give theirs back.
+        self.current = None
+        await super().on_partitions_revoked(revoked)
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        await super().on_partitions_assigned(assigned, generation_id)
+        self.current = Assignment(frozenset(place.partition for place in assigned))
+        metrics.rebalances.inc()
+        log.info("assigned partitions %s", sorted(self.current.partitions))
+
+    async def seek_to_committed(self) -> dict[TP, int]:
+        return {}
+
+    async def commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
+        return False
+
+    async def verify_all_partitions_active(self) -> None:
+        """Faust's check for stalls counts single messages."""
+
+    async def _drain_messages(self, fetcher: Any) -> None:
+        while not (self.should_stop or fetcher.should_stop):
+            assignment = self.current
+            if (
+                assignment is None
+                or not assignment.partitions
+                or not self.flow_active
+                or self.app.rebalancing
+            ):
+                self.turned_at = time.monotonic()
+                await self._thread.there(self._thread.gather(Assignment(frozenset()), None))
+                await self.sleep(0.1)
+                continue
+            await assignment.room.acquire()
+            self.turned_at, cursor = time.monotonic(), assignment.cursor
+            try:
+                slices, more = await self._thread.there(self._thread.gather(assignment, cursor))
+            except (AssertionError, IllegalStateError, CorruptRecordException) as error:
+                if not assignment.revoked:  # Otherwise aiokafka only objects that a partition has gone.
+                    log.warning("reading again after a failed fetch: %r", error)
+                assignment.cursor, cursor, slices, more = None, None, [], False
+            if assignment.revoked:
+                continue
+            await self.wait_first(
+                self.callback(self._event(Fetch(assignment, cursor, slices))), self.suspend_flow.wait()
+            )
+            pause = self._thread._settings.batch_seconds if slices else 0 if cursor else 0.05
+            if not more:
+                await asyncio.sleep(self.turned_at + pause - time.monotonic())
+
+    def _event(self, fetch: Fetch) -> ConsumerMessage:
+        place = TP(topic_name(self._thread._settings, MESSAGES), min(fetch.assignment.partitions))
+        value: Any = fetch
+        return ConsumerMessage(
+            *place,
+            0,
+            time.time(),
+            0,
+            None,
+            None,
+            value,
+            None,
+            tp=place,
+            generation_id=self.app.consumer_generation_id,
+        )
+
+    @Service.task
+    async def _mirror_offsets(self) -> None:
+        mirrored: tuple[Assignment | None, dict[int, Checkpoint]] = None, {}
+        async for _ in self.itertimer(_MIRROR_SECONDS):
+            if self.current and self.current.committed and (self.current, self.current.committed) != mirrored:
+                wanted = self.current, self.current.committed
+                with suppress(
+                    KafkaError, TimeoutError
+                ):  # Nothing reads them back, and the next round retries.
+                    await self._thread.there(self._thread.mirror(wanted[1]))
+                    mirrored = wanted
+
+
+class BatchTransport(driver.Transport):
+    Consumer = BatchConsumer
+
+
+class TablesWithoutChangelogs(TableManager):
+    """The tables load from ClickHouse. A changelog would count twice after a crash."""
+
+    def add(self, table: Any) -> Any:
+        self[table.name] = table
+        return table
+
+    async def on_start(self) -> None:
+        await self._update_channels()
+        await self.recovery.start()
+
+    async def _update_channels(self) -> None:
+        self._tables_finalized.set()
+        self._tables_registered.set()

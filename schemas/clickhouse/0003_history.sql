@@ -1,0 +1,125 @@
+-- TTLs run a day or two behind the limits that the views apply, so that a plan can be lengthened safely.
+-- Plans shorter than these limits add their own rule to each TTL.
+
+CREATE TABLE IF NOT EXISTS raw (
+    org LowCardinality(String) CODEC(ZSTD(1)),
+    device String CODEC(ZSTD(1)),
+    life UInt32 CODEC(ZSTD(1)),
+    ts DateTime64(3, 'UTC') CODEC(Delta, ZSTD(1)),
+    revision UInt32 CODEC(ZSTD(1)),
+    fingerprint UInt64 CODEC(NONE),
+    batch UInt64 CODEC(ZSTD(1)),
+    number_ids Array(UInt32) CODEC(ZSTD(1)),
+    number_values Array(Float64) CODEC(ZSTD(3)),
+    other_keys Array(LowCardinality(String)) CODEC(ZSTD(1)),
+    other_values Array(String) CODEC(ZSTD(1))
+) ENGINE = MergeTree
+PARTITION BY toDate(ts)
+ORDER BY (org, device, life, ts)
+TTL toDate(ts) + INTERVAL 92 DAY
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 1024;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS fill_raw TO raw AS
+SELECT org, device, life, ts, revision, fingerprint, batch, number_ids, number_values, other_keys, other_values
+FROM ingest WHERE to_raw;
+
+-- All that is kept of a record that arrived too old for `raw`: enough to know it again.
+CREATE TABLE IF NOT EXISTS old_fingerprints (
+    org LowCardinality(String) CODEC(ZSTD(1)),
+    device String CODEC(ZSTD(1)),
+    life UInt32 CODEC(ZSTD(1)),
+    ts DateTime64(3, 'UTC') CODEC(Delta, ZSTD(1)),
+    revision UInt32 CODEC(ZSTD(1)),
+    fingerprint UInt64 CODEC(NONE),
+    numbers UInt16 COMMENT 'How many it added to its hour' CODEC(ZSTD(1)),
+    arrived_at DateTime('UTC') CODEC(ZSTD(1))
+) ENGINE = ReplacingMergeTree
+PARTITION BY toYYYYMM(arrived_at)
+ORDER BY (org, device, life, ts, fingerprint)
+TTL toDate(arrived_at) + INTERVAL 92 DAY
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 1024;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS fill_old_fingerprints TO old_fingerprints AS
+SELECT org, device, life, ts, revision, fingerprint, length(number_ids) AS numbers, arrived_at
+FROM ingest WHERE kind = 'old_reading';
+
+-- In each rollup, `ranked_last` holds a value's bits under its rank: a later time of day wins, then the
+-- earlier arrival. `batch` is the newest batch folded in, which tells a repair what is there.
+CREATE TABLE IF NOT EXISTS minutes (
+    org LowCardinality(String) CODEC(ZSTD(1)),
+    device String CODEC(ZSTD(1)),
+    life UInt32 CODEC(ZSTD(1)),
+    key_id UInt32 CODEC(ZSTD(1)),
+    ts DateTime('UTC') CODEC(Delta, ZSTD(1)),
+    total SimpleAggregateFunction(sum, Float64) CODEC(ZSTD(1)),
+    points SimpleAggregateFunction(sum, UInt64) CODEC(ZSTD(1)),
+    low SimpleAggregateFunction(min, Float64) CODEC(ZSTD(1)),
+    high SimpleAggregateFunction(max, Float64) CODEC(ZSTD(1)),
+    ranked_last SimpleAggregateFunction(max, UInt128) CODEC(ZSTD(1)),
+    batch SimpleAggregateFunction(max, UInt64) CODEC(ZSTD(1))
+) ENGINE = AggregatingMergeTree
+PARTITION BY toDate(ts)
+ORDER BY (org, device, life, key_id, ts)
+TTL toDate(ts) + INTERVAL 33 DAY
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS fill_minutes TO minutes AS
+SELECT org, device, life, key_id, bucket AS ts, value AS total, 1 AS points, value AS low, value AS high,
+    bitOr(rank, toUInt128(reinterpretAsUInt64(value))) AS ranked_last, batch
+FROM (
+    SELECT org, device, life, batch, number_ids, number_values, toStartOfMinute(ts) AS bucket,
+        bitShiftLeft(toUInt128(toUnixTimestamp64Milli(ts) % 86400000 * 4294967296 + bitNot(revision)), 64) AS rank
+    FROM ingest WHERE to_minutes
+) ARRAY JOIN number_ids AS key_id, number_values AS value;
+
+CREATE TABLE IF NOT EXISTS hours (
+    org LowCardinality(String) CODEC(ZSTD(1)),
+    device String CODEC(ZSTD(1)),
+    life UInt32 CODEC(ZSTD(1)),
+    key_id UInt32 CODEC(ZSTD(1)),
+    ts DateTime('UTC') CODEC(Delta, ZSTD(1)),
+    total SimpleAggregateFunction(sum, Float64) CODEC(ZSTD(1)),
+    points SimpleAggregateFunction(sum, UInt64) CODEC(ZSTD(1)),
+    low SimpleAggregateFunction(min, Float64) CODEC(ZSTD(1)),
+    high SimpleAggregateFunction(max, Float64) CODEC(ZSTD(1)),
+    ranked_last SimpleAggregateFunction(max, UInt128) CODEC(ZSTD(1)),
+    batch SimpleAggregateFunction(max, UInt64) CODEC(ZSTD(1))
+) ENGINE = AggregatingMergeTree
+PARTITION BY toYYYYMM(ts)
+ORDER BY (org, device, life, key_id, ts)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS fill_hours TO hours AS
+SELECT org, device, life, key_id, bucket AS ts, value AS total, 1 AS points, value AS low, value AS high,
+    bitOr(rank, toUInt128(reinterpretAsUInt64(value))) AS ranked_last, batch
+FROM (
+    SELECT org, device, life, batch, number_ids, number_values, toStartOfHour(ts) AS bucket,
+        bitShiftLeft(toUInt128(toUnixTimestamp64Milli(ts) % 86400000 * 4294967296 + bitNot(revision)), 64) AS rank
+    FROM ingest WHERE to_hours
+) ARRAY JOIN number_ids AS key_id, number_values AS value;
+
+CREATE TABLE IF NOT EXISTS days (
+    org LowCardinality(String) CODEC(ZSTD(1)),
+    device String CODEC(ZSTD(1)),
+    life UInt32 CODEC(ZSTD(1)),
+    key_id UInt32 CODEC(ZSTD(1)),
+    ts DateTime('UTC') CODEC(Delta, ZSTD(1)),
+    total SimpleAggregateFunction(sum, Float64) CODEC(ZSTD(1)),
+    points SimpleAggregateFunction(sum, UInt64) CODEC(ZSTD(1)),
+    low SimpleAggregateFunction(min, Float64) CODEC(ZSTD(1)),
+    high SimpleAggregateFunction(max, Float64) CODEC(ZSTD(1)),
+    ranked_last SimpleAggregateFunction(max, UInt128) CODEC(ZSTD(1)),
+    batch SimpleAggregateFunction(max, UInt64) CODEC(ZSTD(1))
+) ENGINE = AggregatingMergeTree
+PARTITION BY toYear(ts)
+ORDER BY (org, device, life, key_id, ts)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS fill_days TO days AS
+SELECT org, device, life, key_id, bucket AS ts, value AS total, 1 AS points, value AS low, value AS high,
+    bitOr(rank, toUInt128(reinterpretAsUInt64(value))) AS ranked_last, batch
+FROM (
+    SELECT org, device, life, batch, number_ids, number_values, toStartOfDay(ts) AS bucket,
+        bitShiftLeft(toUInt128(toUnixTimestamp64Milli(ts) % 86400000 * 4294967296 + bitNot(revision)), 64) AS rank
+    FROM ingest WHERE to_days
+) ARRAY JOIN number_ids AS key_id, number_values AS value;

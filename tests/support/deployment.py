@@ -1,0 +1,167 @@
+"""A Tidemark of one test's own: its topics and database on the shared servers, and real worker processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+
+import httpx
+import pytest
+from confluent_kafka.admin import AdminClient
+from prometheus_client.parser import text_string_to_metric_families
+
+from pipeline import Producer
+from pipeline.broker.config import client_config
+from pipeline.broker.topics import CONTROL, DEAD_LETTERS, MESSAGES, Topics, topic_name
+from pipeline.control.log import ControlLog
+from pipeline.control.setup import set_up
+from pipeline.errors import Unavailable
+from pipeline.local.ports import free_port
+from pipeline.settings import Settings
+from pipeline.store.checkpoints import load_checkpoints
+from pipeline.store.clickhouse import Store
+
+
+def eventually(condition, seconds=60, what=None):
+    """Wait until `condition` gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what or condition}"
+        time.sleep(0.05)
+    return result
+
+
+class Service:
+    """A worker or an API process."""
+
+    def __init__(self, command, environment, port, log):
+        self.url, self._log = f"http://127.0.0.1:{port}", log
+        with log.open("w") as output:
+            self.process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def ready(self):
+        assert self.process.poll() is None, self.log
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{self.url}/readyz").is_success
+        return False
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        families = text_string_to_metric_families(httpx.get(f"{self.url}/metrics").text)
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(60)
+
+
+class Deployment:
+    """Keyword arguments are settings, for every process that it starts."""
+
+    def __init__(self, kafka_server, clickhouse_server, folder, **settings):
+        name = f"t{uuid.uuid4().hex[:12]}"
+        self.folder, self.services = folder, []
+        self.variables = {
+            "kafka": kafka_server.bootstrap,
+            "clickhouse": clickhouse_server.url_for(name),
+            "namespace": name,
+            "api_key": f"admin-{uuid.uuid4().hex}",
+            "partitions": 4,
+            "batch_seconds": 0.05,
+            **settings,
+        }
+        self.settings = Settings(**self.variables)
+        set_up(self.settings)
+        self.store, self.topics = Store(self.settings), Topics(self.settings)
+        self.control = ControlLog(self.settings, self.store)
+        self.admin = AdminClient(client_config(self.settings))
+
+    def environment(self, **settings):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TIDEMARK_")}
+        return inherited | {
+            f"TIDEMARK_{name.upper()}": str(value) for name, value in (self.variables | settings).items()
+        }
+
+    def start(self, arguments, port, *, wait=True, **settings):
+        log = self.folder / f"{self.settings.namespace}-{len(self.services)}.log"
+        self.services.append(
+            service := Service([sys.executable, *arguments], self.environment(**settings), port, log)
+        )
+        if wait:
+            eventually(service.ready, what=f"{arguments} to be ready; see {log}")
+        return service
+
+    def start_worker(self, *, module="pipeline", wait=True, **settings):
+        port = free_port()
+        return self.start(["-m", module, "worker"], port, wait=wait, worker_port=port, **settings)
+
+    def run(self, *arguments, stdin=None, **settings):
+        """Run the `tidemark` command."""
+        command = [sys.executable, "-m", "pipeline", *map(str, arguments)]
+        return subprocess.run(
+            command,
+            env=self.environment(**settings),
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
+
+    def producer(self, org="default"):
+        return Producer(org=org, settings=self.settings)
+
+    def topic(self, topic=MESSAGES):
+        return topic_name(self.settings, topic)
+
+    def rows(self, sql, **parameters):
+        return self.store.rows(sql, parameters)
+
+    def drain(self, seconds=90):
+        """Wait until all that is in Kafka is committed, and all that it made workers forward."""
+
+        def drained():
+            with suppress(Unavailable):
+                topic, stored = self.topics.describe(MESSAGES), load_checkpoints(self.store)
+                ends = self.topics.end_offsets(MESSAGES, range(topic.partitions))
+                return {
+                    at: point.offset for at, point in stored.items() if point.topic_id == topic.id
+                } == ends
+            return False
+
+        eventually(drained, seconds, f"workers to catch up; their logs are in {self.folder}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for service in self.services:
+            service.stop(signal.SIGKILL)
+        self.control.close()
+        for deleted in self.admin.delete_topics(
+            list(map(self.topic, (MESSAGES, DEAD_LETTERS, CONTROL)))
+        ).values():
+            deleted.result()
+        self.store.execute(f"DROP DATABASE {self.store.database} SYNC")
+
+
+@pytest.fixture
+def deployment(kafka_server, clickhouse_server, tmp_path):
+    """Migrated, with no worker yet."""
+    with Deployment(kafka_server, clickhouse_server, tmp_path) as fresh:
+        yield fresh
+
+
+@pytest.fixture(scope="module")
+def stack(kafka_server, clickhouse_server, tmp_path_factory):
+    """With one worker, shared by a module's tests. They keep apart by organisation or device."""
+    with Deployment(kafka_server, clickhouse_server, tmp_path_factory.mktemp("stack")) as shared:
+        shared.worker = shared.start_worker()
+        yield shared
