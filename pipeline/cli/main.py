@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from pipeline.cli import services, simulate, sql
+from pipeline.cli import importing, services, simulate, sql
 from pipeline.errors import Refused, TidemarkError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ RUN, SEND, READ, MANAGE = "Run", "Send", "Read", "Manage"
 app.command(rich_help_panel=RUN)(services.migrate)
 app.command(rich_help_panel=RUN)(services.worker)
 app.command(rich_help_panel=SEND)(simulate.simulate)
+app.command("import", rich_help_panel=SEND)(importing.import_file)
 app.command(rich_help_panel=READ)(sql.sql)
 app.command(rich_help_panel=MANAGE)(services.spread)
 

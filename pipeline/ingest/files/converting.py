@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.clock import DAY_MS, HOUR_MS
 from pipeline.columns import Ints, Mask, as_numpy
 from pipeline.ingest.files import packing
 from pipeline.ingest.files.chunks import RefusedRow
@@ -14,9 +15,8 @@ from pipeline.ingest.files.survey import Survey, Surveyed
 from pipeline.ingest.files.typed import JSON_NUMBER
 from pipeline.messages.limits import MAX_MESSAGE_BYTES, Reason
 from pipeline.messages.validate import validate
+from pipeline.store.lookups import RAW_DAYS
 
-_DAY_MS = 86_400_000
-_RAW_DAYS = 90
 _ENVELOPE_BYTES = 1024
 """Room for the organisation, the device and the receipt."""
 _TYPE_NAMES = {"numbers": "number", "booleans": "boolean", "texts": "text", "json": "JSON"}
@@ -40,7 +40,7 @@ class Converter:
         self._org = org
         self._retention_days = retention_days
         self._now_ms = now_ms
-        self._raw_days = min(_RAW_DAYS, retention_days or _RAW_DAYS)
+        self._raw_days = min(RAW_DAYS, retention_days or RAW_DAYS)
         self._keys = pa.array(survey.keys, pa.string())
         self._counts = {name: np.zeros(len(self._keys), np.int64) for name in _TYPE_NAMES}
         self._numbers_in_text = np.zeros(len(self._keys), np.int64)
@@ -138,14 +138,18 @@ class Converter:
         too_large = size > MAX_MESSAGE_BYTES - _ENVELOPE_BYTES
         _refuse(rows, good, too_large, Reason.TOO_LARGE, f"the row is over {MAX_MESSAGE_BYTES >> 20} MiB")
         if self._retention_days:
-            too_old = good & _is_telemetry(rows) & (ts < self._now_ms - self._retention_days * _DAY_MS)
+            hour_expired = ts - ts % HOUR_MS <= self._now_ms - self._retention_days * DAY_MS
+            too_old = good & _is_telemetry(rows) & hour_expired & self._past_raw(ts)
             self._too_old += int(np.count_nonzero(too_old))
             _refuse(rows, good, too_old, Reason.TOO_OLD, f"older than the plan's {self._retention_days} days")
+
+    def _past_raw(self, ts: Ints) -> Mask:
+        return ts <= self._now_ms - self._raw_days * DAY_MS
 
     def _count(self, rows: Surveyed, good: Mask, ts: Ints) -> Mask:
         """Add the good rows to the totals, and give the rows that have a value."""
         reading, has_value = self._reading, np.zeros(len(good), bool)
-        past_raw = good & _is_telemetry(rows) & (ts < self._now_ms - self._raw_days * _DAY_MS)
+        past_raw = good & _is_telemetry(rows) & self._past_raw(ts)
         for name, parts in rows.values.maps.items():
             for points in parts:
                 has_value[points.record] = True

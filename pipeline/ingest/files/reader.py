@@ -5,7 +5,6 @@ validates. Each leaves its result in a temporary folder, so the file is read onc
 """
 
 import codecs
-import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from pipeline.clock import now_ms
 from pipeline.errors import Refused
 from pipeline.ingest.files.chunks import Chunk, Source
 from pipeline.ingest.files.converting import Converter
@@ -94,7 +94,7 @@ def _read(
         messages=Spool(folder / "messages"),
         refusals=Spool(folder / "refusals"),
     )
-    converter = Converter(reading, survey, clock, org, retention_days, now_ms=time.time_ns() // 1_000_000)
+    converter = Converter(reading, survey, clock, org, retention_days, now_ms())
     for done, rows in enumerate(surveyed, 1):
         converter.add(rows)
         progress("Checking", done / len(surveyed))
