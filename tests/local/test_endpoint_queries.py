@@ -119,6 +119,7 @@ def test_times_are_utc(client):
     [
         ("SELEC 1", {}, 62),
         ("", {}, 62),
+        ("SELECT 1 FORMAT Nope", {}, 73),
         ("SELECT 1; DROP TABLE t", {}, 62),
         ("SET max_threads = 1", {}, 48),
         ("SELECT * FROM missing", {}, 60),

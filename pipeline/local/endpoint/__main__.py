@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import sys
 from contextlib import closing
 
@@ -16,6 +17,7 @@ from pipeline.local.endpoint.requests import CHUNK_BYTES
 from pipeline.local.ports import HOST
 
 _MAX_URL_BYTES = 2**20
+_OPEN_FILES = 10_240
 
 
 def _without_request_text(record: logging.LogRecord) -> bool:
@@ -23,9 +25,17 @@ def _without_request_text(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
+def _allow_open_files() -> None:
+    """A merge opens every column of every part, which is more than a login shell's limit allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
 def main(folder: str, port: str) -> None:
     password = os.environ.pop(PASSWORD_VARIABLE)
     os.chdir(folder)
+    _allow_open_files()
     logging.getLogger("aiohttp.server").addFilter(_without_request_text)
     with closing(Engine()) as engine:
         web.run_app(

@@ -61,7 +61,7 @@ class Endpoint:
             raise QueryError.of(Code.AUTHENTICATION_FAILED, cause)
 
     async def _cancel_queries(self, _: web.Application) -> None:
-        self._engine.cancel_queries()
+        self._engine.cancel()
 
 
 async def _ping(_: web.Request) -> web.Response:

@@ -1,5 +1,6 @@
 """Runs queries on chDB, each on a connection of its own, so that nothing carries over to the next."""
 
+import secrets
 from contextlib import closing
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -41,6 +42,8 @@ class Query:
     parameters: dict[str, str]
     external_tables: list[ExternalTable] = field(default_factory=list)
     carries_data: bool = False
+    marker: str = field(default_factory=lambda: secrets.token_hex(8))
+    """Written into a reading query's text, by which `Engine.cancel` finds it."""
 
 
 def path_of(file: IO[bytes]) -> str:
@@ -79,8 +82,10 @@ class Engine:
         except UnicodeDecodeError as error:  # The engine's message quotes binary data.
             raise QueryError(error.object.decode(errors="replace")) from None
 
-    def cancel_queries(self) -> None:
-        self._connection.query("KILL QUERY WHERE query_id != queryID() ASYNC SETTINGS kill_throw_if_noop = 0")
+    def cancel(self, marker: str = "") -> None:
+        """Cancel the query that has this marker, or else every query."""
+        others = f"query_id != queryID() AND position(query, {quote(marker)}) > 0"
+        self._connection.query(f"KILL QUERY WHERE {others} ASYNC SETTINGS kill_throw_if_noop = 0")
 
     def close(self) -> None:
         self._connection.close()
@@ -100,7 +105,7 @@ class Engine:
             raise QueryError.of(Code.SYNTAX_ERROR, "Multi-statements are not allowed")
         if kind["query_class"] != _chdb.query_class.READ_ONLY:
             return query.sql
-        return writing_to(query.sql, path_of(output), self.formats)
+        return writing_to(query.sql, path_of(output), query.marker, self.formats)
 
 
 def _prepare(connection: Any, query: Query) -> None:

@@ -37,7 +37,9 @@ async def answer(request: web.Request, query: Query, engine: Engine, threads: Ex
         with tempfile.SpooledTemporaryFile(2 * _HELD_BYTES, dir=".") as held:
             return await _send(request, query, result, held, running)
     finally:
-        pipe.close()  # A query that is still writing to a lost client ends here.
+        pipe.close()
+        if not running.done():  # Its result has lost its reader, which chDB would not notice.
+            engine.cancel(query.marker)
         await asyncio.gather(running, return_exceptions=True)
 
 

@@ -77,14 +77,16 @@ def find_insert(text: bytes, formats: Container[bytes]) -> Insert | None:
     return None
 
 
-def writing_to(sql: bytes, path: str, formats: Container[bytes]) -> bytes:
-    """The query with its result sent to `path`."""
+def writing_to(sql: bytes, path: str, marker: str, formats: Container[bytes]) -> bytes:
+    """The query with its result sent to `path`, and `marker` in a comment."""
     tokens = [token for token in _tokens(sql) if token.text != b";"]
+    if len(tokens) > 1 and tokens[-2].text == b"FORMAT" and tokens[-1].text not in formats:
+        return sql  # Left as it is, for the engine to name the unknown format.
     place = tokens[-1].end
     for token, following in pairwise(tokens):
         if token.text == b"FORMAT" and not token.nested and following.text in formats:
             place = token.start
-    return b"%s INTO OUTFILE '%s' APPEND %s" % (sql[:place], path.encode(), sql[place:])
+    return sql[:place] + f" INTO OUTFILE {quote(path)} APPEND /* {marker} */ ".encode() + sql[place:]
 
 
 def quote(text: str, mark: str = "'") -> str:
