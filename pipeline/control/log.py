@@ -25,6 +25,16 @@ log = logging.getLogger(__name__)
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 
 
+def encoded_event(event: Event) -> bytes:
+    """Raises `Refused` for a field that is out of its range."""
+    value = msgspec.json.encode(event)
+    try:
+        _DECODER.decode(value)
+    except msgspec.ValidationError as error:
+        raise Refused(str(error).replace("`$.", "`").replace("`org.", "`")) from None
+    return value
+
+
 class ControlLog:
     """Safe to share between threads. Calls block, and raise `Unavailable` in an outage."""
 
@@ -47,11 +57,7 @@ class ControlLog:
 
     def submit(self, event: Event) -> list[Fact]:
         """Append the event, and return its facts once they are saved: none if it was refused."""
-        value = msgspec.json.encode(event)
-        try:
-            _DECODER.decode(value)
-        except msgspec.ValidationError as error:
-            raise Refused(str(error).replace("`$.", "`").replace("`org.", "`")) from None
+        value = encoded_event(event)
         with self._lock:
             self._catch_up()
             topic_id = self._topic_id

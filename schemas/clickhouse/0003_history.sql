@@ -1,5 +1,5 @@
 -- TTLs run a day or two behind the limits that the views apply, so that a plan can be lengthened safely.
--- Plans shorter than these limits add their own rule to each TTL.
+-- Shorter plans are compiled into each TTL, by pipeline/store/retention.py.
 
 CREATE TABLE IF NOT EXISTS raw (
     org LowCardinality(String) CODEC(ZSTD(1)),
@@ -17,7 +17,8 @@ CREATE TABLE IF NOT EXISTS raw (
 PARTITION BY toDate(ts)
 ORDER BY (org, device, life, ts)
 TTL toDate(ts) + INTERVAL 92 DAY
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 1024;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 1024,
+    materialize_ttl_recalculate_only = 1;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_raw TO raw AS
 SELECT org, device, life, ts, revision, fingerprint, batch, number_ids, number_values, other_keys, other_values
@@ -61,7 +62,8 @@ CREATE TABLE IF NOT EXISTS minutes (
 PARTITION BY toDate(ts)
 ORDER BY (org, device, life, key_id, ts)
 TTL toDate(ts) + INTERVAL 33 DAY
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60,
+    materialize_ttl_recalculate_only = 1;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_minutes TO minutes AS
 SELECT org, device, life, key_id, bucket AS ts, value AS total, 1 AS points, value AS low, value AS high,
@@ -87,7 +89,8 @@ CREATE TABLE IF NOT EXISTS hours (
 ) ENGINE = AggregatingMergeTree
 PARTITION BY toYYYYMM(ts)
 ORDER BY (org, device, life, key_id, ts)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60,
+    materialize_ttl_recalculate_only = 1;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_hours TO hours AS
 SELECT org, device, life, key_id, bucket AS ts, value AS total, 1 AS points, value AS low, value AS high,
@@ -113,7 +116,8 @@ CREATE TABLE IF NOT EXISTS days (
 ) ENGINE = AggregatingMergeTree
 PARTITION BY toYear(ts)
 ORDER BY (org, device, life, key_id, ts)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60,
+    materialize_ttl_recalculate_only = 1;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_days TO days AS
 SELECT org, device, life, key_id, bucket AS ts, value AS total, 1 AS points, value AS low, value AS high,

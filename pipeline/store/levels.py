@@ -1,0 +1,51 @@
+"""The four levels of history, and what each holds on disk."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from pipeline.store.clickhouse import Store
+from pipeline.store.lookups import MINUTE_DAYS, RAW_DAYS
+
+
+class Level(NamedTuple):
+    name: str
+    table: str
+    most_days: int | None
+    """How long it lasts whatever the plan."""
+
+    def days(self, retention_days: int | None) -> int | None:
+        """How long it lasts on a plan. None is for ever."""
+        return min(filter(None, (self.most_days, retention_days)), default=None)
+
+
+LEVELS = (
+    Level("raw", "raw", RAW_DAYS),
+    Level("minute", "minutes", MINUTE_DAYS),
+    Level("hour", "hours", None),
+    Level("day", "days", None),
+)
+
+
+class LevelSize(msgspec.Struct, frozen=True):
+    level: str
+    rows: int
+    bytes: int
+    oldest: int | None
+    """The oldest reading's or bucket's time, in epoch milliseconds."""
+
+
+def levels(store: Store) -> list[LevelSize]:
+    """For all organisations, and with the rows that no read shows any more."""
+    sizes = " UNION ALL ".join(
+        f"""
+        SELECT '{name}' AS level, count() AS rows,
+            (SELECT total_bytes FROM system.tables WHERE database = currentDatabase() AND name = '{table}')
+                AS bytes,
+            if(rows > 0, toUnixTimestamp64Milli(toDateTime64(min(ts), 3)), NULL) AS oldest
+        FROM {table}
+        """
+        for name, table, _ in LEVELS
+    )
+    found = {row["level"]: LevelSize(**row) for row in store.rows(sizes)}
+    return [found[level.name] for level in LEVELS]
