@@ -15,7 +15,7 @@ ONE_PART = dict.fromkeys(("max_insert_block_size", "min_insert_block_size_rows")
     "min_insert_block_size_bytes": 10**10
 }
 GUARDED = """
-    INSERT INTO t SELECT n + {add:Int64}, s FROM input('n Int64, s String')
+    INSERT INTO t SELECT n + {add:Int64}, s FROM input($$n Int64, s String$$)
     WHERE NOT throwIf((SELECT count() FROM t) > 0, 'fenced') FORMAT ArrowStream"""
 
 
@@ -119,6 +119,7 @@ def test_cut_off_upload_inserts_nothing(clickhouse_server, database, client, chu
 def test_insert_is_visible_while_it_runs_and_outlives_its_client(clickhouse_server, database, client):
     body = b"INSERT INTO t SELECT n + sleep(2), 'late' FROM input('n Int64') FORMAT CSV 7"
     running = f"SELECT count() FROM system.processes WHERE Settings['log_comment'] = '{database}'"
+    running += " AND current_database = currentDatabase()"
     with send_raw(clickhouse_server, database, f"Content-Length: {len(body)}", body):
         eventually(lambda: client.command(running))
     with pytest.raises(DatabaseError, match="QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING"):

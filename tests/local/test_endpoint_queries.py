@@ -146,6 +146,12 @@ def test_get_is_read_only(http, settings):
     assert code(http.get("/", params={"query": "DROP TABLE t", **settings})) == 164
 
 
+@pytest.mark.parametrize("query", ["SELECT 1", "SHOW TABLES", "EXPLAIN SELECT 1"])
+def test_no_query_writes_its_result_to_a_file(http, tmp_path, query):
+    assert code(http.post("/?readonly=1", content=f"{query} into /**/ outfile '{tmp_path}/result'")) == 358
+    assert not list(tmp_path.iterdir())
+
+
 def test_settings_and_parameters_never_reach_another_request(http):
     def ask(n):
         own = {"max_block_size": n, "readonly": 1, "param_n": n} if n % 2 else {}

@@ -118,8 +118,8 @@ def test_ready_private_supervised_and_stopped_by_sigterm(up):
     assert "in use by another `tidemark up`" in up().refusal()
     assert (stack.data / "env").exists()
 
-    stack.child("pipeline.local.endpoint").kill()
-    stack.child("serve").kill()
+    for child in stack.child("pipeline.local.endpoint"), stack.child("serve"):
+        child.kill()
     eventually(
         lambda: stack.says("ClickHouse was ended by signal 9") and stack.says("API was ended by signal 9")
     )

@@ -3,15 +3,16 @@
 import secrets
 from contextlib import closing
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from chdb import _chdb as untyped_binding
+
 from pipeline.local.endpoint.errors import Code, QueryError
-from pipeline.local.endpoint.statements import first_word, quote, writing_to
+from pipeline.local.endpoint.statements import first_word, names_output_file, quote, writing_to
 
 # The binding itself: the package's wrapper hides `classify_query`.
-_chdb = import_module("chdb._chdb")
+_chdb: Any = untyped_binding
 # Relative to the working folder, since a connection string cannot hold every path.
 _CONNECTION = "data?config-file=config.xml"
 _CONFIG = Path(__file__).with_name("config.xml")
@@ -103,6 +104,9 @@ class Engine:
         kind = connection.classify_query(query.sql)
         if kind["statement_count"] > 1:
             raise QueryError.of(Code.SYNTAX_ERROR, "Multi-statements are not allowed")
+        # chDB would write the file even for a read-only request.
+        if kind["query_class"] == _chdb.query_class.CONTROL and names_output_file(query.sql):
+            raise QueryError.of(Code.INTO_OUTFILE_NOT_ALLOWED, "INTO OUTFILE is not allowed")
         if kind["query_class"] != _chdb.query_class.READ_ONLY:
             return query.sql
         return writing_to(query.sql, path_of(output), query.marker, self.formats)

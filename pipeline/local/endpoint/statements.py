@@ -45,6 +45,10 @@ def first_word(sql: bytes) -> bytes:
     return next((token.text for token in _tokens(sql)), b"")
 
 
+def names_output_file(sql: bytes) -> bool:
+    return (b"INTO", b"OUTFILE") in pairwise(token.text for token in _tokens(sql))
+
+
 def find_insert(text: bytes, formats: Container[bytes]) -> Insert | None:
     """The INSERT that `text` starts with, if data in a named format follows it."""
     if first_word(text) != b"INSERT":
