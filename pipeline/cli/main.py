@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from pipeline.cli import importing, services, simulate, sql
+from pipeline.cli import demo, importing, services, simulate, sql, up
 from pipeline.errors import Refused, TidemarkError
 
 app = typer.Typer(
@@ -17,6 +17,8 @@ app = typer.Typer(
 
 RUN, SEND, READ, MANAGE = "Run", "Send", "Read", "Manage"
 
+app.command(rich_help_panel=RUN)(up.up)
+app.command(rich_help_panel=RUN)(demo.demo)
 app.command(rich_help_panel=RUN)(services.migrate)
 app.command(rich_help_panel=RUN)(services.worker)
 app.command(rich_help_panel=SEND)(simulate.simulate)

@@ -24,6 +24,8 @@ from pipeline.settings import Settings
 from pipeline.store.checkpoints import load_checkpoints
 from pipeline.store.clickhouse import Store
 
+_HTTP = httpx.Client(trust_env=False, timeout=30)
+
 
 def eventually(condition, seconds=60, what=None):
     """Wait until `condition` gives something true, and return that."""
@@ -49,12 +51,12 @@ class Service:
     def ready(self):
         assert self.process.poll() is None, self.log
         with suppress(httpx.TransportError):
-            return httpx.get(f"{self.url}/readyz").is_success
+            return _HTTP.get(f"{self.url}/readyz").is_success
         return False
 
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""
-        families = text_string_to_metric_families(httpx.get(f"{self.url}/metrics").text)
+        families = text_string_to_metric_families(_HTTP.get(f"{self.url}/metrics").text)
         samples = [sample for family in families for sample in family.samples if sample.name == name]
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 

@@ -1,0 +1,125 @@
+"""What every benchmark needs: servers, a backlog, and meters on processes."""
+
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+
+from pipeline.local.clickhouse import ClickHouseServer
+from pipeline.local.kafka import KafkaServer
+from pipeline.settings import Settings
+from tests.support.deployment import Deployment, Service
+
+Figures = dict[str, float]
+
+# Tests shorten these. Benchmarks run on the defaults.
+_DEFAULTS = {name: Settings.model_fields[name].default for name in ("partitions", "batch_seconds")}
+
+
+@dataclass(frozen=True)
+class Bench:
+    kafka: KafkaServer
+    clickhouse: ClickHouseServer
+    folder: Path
+    scale: float
+    """1 for the sizes that the docs state."""
+
+    def deployment(self, **settings: object) -> Deployment:
+        return Deployment(self.kafka, self.clickhouse, self.folder, **_DEFAULTS | settings)
+
+    def scaled(self, size: int) -> int:
+        return max(round(size * self.scale), 1)
+
+
+@contextmanager
+def servers(scale: float) -> Iterator[Bench]:
+    with tempfile.TemporaryDirectory(prefix="tidemark-bench-") as name:
+        folder = Path(name)
+        with KafkaServer(folder / "kafka") as kafka, ClickHouseServer(folder / "clickhouse") as clickhouse:
+            yield Bench(kafka, clickhouse, folder, scale)
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time, of all its threads."""
+    return sum(psutil.Process(pid).cpu_times()[:2])
+
+
+def peak_megabytes(pid: int) -> float:
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024 / 1e6
+
+
+def publish(deployment: Deployment, batches: Iterable[pa.RecordBatch]) -> int:
+    """Returns how many messages Kafka took."""
+    sent = 0
+    with deployment.producer() as producer:
+        for batch in batches:
+            producer.send_batch(batch)
+            sent += len(batch)
+    return sent
+
+
+def wait_for_messages(worker: Service, count: int) -> None:
+    """Asks the worker, since asking ClickHouse would add to its CPU."""
+    while worker.metric("tidemark_messages_total") + worker.metric("tidemark_dead_letters_total") < count:
+        time.sleep(0.25)
+
+
+def wait_for_merges(deployment: Deployment) -> None:
+    """Until ClickHouse has started no merge or mutation for two seconds."""
+    busy = """
+        SELECT (SELECT count() FROM system.merges) + (SELECT count() FROM system.mutations WHERE NOT is_done) AS n
+    """
+    quiet = 0
+    while quiet < 4:
+        time.sleep(0.5)
+        quiet = 0 if deployment.rows(busy)[0]["n"] else quiet + 1
+
+
+def disk_bytes(deployment: Deployment) -> dict[str, int]:
+    rows = deployment.rows("""
+        SELECT table, sum(bytes_on_disk) AS bytes FROM system.parts
+        WHERE active AND database = currentDatabase() GROUP BY table
+    """)
+    return {row["table"]: row["bytes"] for row in rows}
+
+
+@dataclass(frozen=True)
+class Drained:
+    messages: int
+    points: int
+    """Stored, so without duplicates."""
+    seconds: float
+    worker_seconds: float
+    clickhouse_seconds: float
+    """With the merges that follow."""
+    kafka_seconds: float
+    worker_megabytes: float
+
+    @property
+    def system_seconds(self) -> float:
+        return self.worker_seconds + self.clickhouse_seconds + self.kafka_seconds
+
+    def microseconds(self, seconds: float) -> float:
+        """A message."""
+        return 1e6 * seconds / self.messages
+
+
+def drain(bench: Bench, deployment: Deployment, messages: int, **settings: object) -> Drained:
+    """Start one worker on a waiting backlog, and meter everything from the moment that it is ready."""
+    worker = deployment.start_worker(**settings)
+    pids = worker.process.pid, bench.clickhouse.pid, bench.kafka.pid
+    started, before = time.monotonic(), list(map(cpu_seconds, pids))
+    wait_for_messages(worker, messages)
+    seconds = time.monotonic() - started
+    worker_seconds, kafka_seconds = cpu_seconds(pids[0]) - before[0], cpu_seconds(pids[2]) - before[2]
+    megabytes, points = peak_megabytes(pids[0]), round(worker.metric("tidemark_stored_points_total"))
+    worker.stop()
+    wait_for_merges(deployment)
+    clickhouse_seconds = cpu_seconds(pids[1]) - before[1]
+    return Drained(messages, points, seconds, worker_seconds, clickhouse_seconds, kafka_seconds, megabytes)
