@@ -47,8 +47,11 @@ class SaveAttributes(Block):
         return np.zeros_like(active)
 
 
+@dataclass(frozen=True)
 class ReadLatest(Block):
-    """Its names are bound when the flow is compiled."""
+    """It has no work to do: its names are bound to keys when the flow is compiled."""
+
+    keys: Mapping[str, str]
 
     def apply(self, work: Work, active: Mask) -> Mask:
         return active
@@ -85,8 +88,8 @@ class Select(Block):
     keep: bool
 
     def apply(self, work: Work, active: Mask) -> Mask:
-        unwanted = work.keys.matching(self.globs) != self.keep
-        work.remove(active, lambda points: unwanted[points.key])
+        matching = work.keys.matching(self.globs)
+        work.remove(active, lambda points: matching[points.key] != self.keep)
         return active
 
 

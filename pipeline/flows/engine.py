@@ -14,7 +14,7 @@ from pipeline.messages.refusals import refusals
 def run(flow: Flow, batch: FlowInput, observer: Observer | None = None) -> FlowOutput:
     """Give what running one record at a time, in arrival order, would. The batch is not changed."""
     records = batch.records
-    context = Context(records.keys, batch.messages)
+    context = Context(batch)
     work = Work(context, records, latest_seen(flow, batch, context))
     run_steps(flow.steps, work, np.ones(len(records), bool), observer)
 

@@ -46,7 +46,7 @@ def flatten(work: Work, active: Mask, place: str) -> None:
         if faulty.any():
             work.fail_keys(record[faulty[pair]], key[faulty[pair]], place, problem)
 
-    number = as_numpy(values["number"])[leaf]
+    number = as_numpy(values["number"].cast(pa.float64()))[leaf]
     other = np.isnan(number)
     work.add(
         [Points(record[~other], key[~other], pa.array(number[~other]))],

@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 
 from pipeline.columns import Ints, Mask, as_numpy
 from pipeline.errors import Refused
+from pipeline.flows.limits import MAX_WILDCARDS_IN_GLOB
+from pipeline.flows.suggestions import shortened
 
 _GLOB_PART = re.compile(r"\[(!?)([^\]]+)\]|.")
 
@@ -24,6 +26,9 @@ class Globs:
     @classmethod
     def of(cls, patterns: Sequence[str]) -> Self:
         """A pattern also matches the key that it spells, since keys such as `Power [kW]` are common."""
+        for pattern in patterns:
+            if sum(map(pattern.count, "*?[")) > MAX_WILDCARDS_IN_GLOB:
+                raise Refused(f"{shortened(pattern)!r} has over {MAX_WILDCARDS_IN_GLOB} wildcards: use one *")
         choices = [*map(_spelled, patterns), *(_GLOB_PART.sub(_translated, pattern) for pattern in patterns)]
         globs = cls(f"^(?:{'|'.join(dict.fromkeys(choices))})$")
         try:

@@ -43,7 +43,7 @@ def parse(source: str) -> Flow:
 class _Parser:
     def __init__(self) -> None:
         self.latest_keys: set[str] = set()
-        self.reads: set[Slot] = set()
+        self.reads: list[Slot] = []
         self._blocks = self._expressions = self._tokens = 0
 
     def steps(self, node: Node, outer_names: Mapping[str, str]) -> Steps:
@@ -78,11 +78,13 @@ class _Parser:
                     *head, {_key(old, new): _key(new.text(example), new) for old, new in renamed}
                 )
             case "latest":
-                for alias, key in _entries(argument, example).items():
-                    names[alias] = _key(key.text(example), key)
-                    self.latest_keys.add(names[alias])
-                    self._check_size(key)
-                return blocks.ReadLatest(*head)
+                named = {
+                    alias: _key(key.text(example), key) for alias, key in _entries(argument, example).items()
+                }
+                names |= named
+                self.latest_keys.update(named.values())
+                self._check_size(argument)
+                return blocks.ReadLatest(*head, named)
             case _:
                 return blocks.Select(*head, _globs(argument, example), keep=name == "keep")
 
@@ -98,24 +100,24 @@ class _Parser:
             with node.blamed():
                 compiler.add(syntax.tree(tokens, sql), node.place, condition=condition)
         program = compiler.program()
-        self.reads.update(program.slots)
+        self.reads += program.slots
+        self._check_size(nodes[-1])
         return program
 
     def _check_size(self, node: Node) -> None:
+        tokens, reads = "words and signs in its expressions", "names read"
         sizes = [
             (self._blocks, limits.MAX_BLOCKS, "blocks"),
             (self._expressions, limits.MAX_EXPRESSIONS, "expressions"),
-            (self._tokens, limits.MAX_TOKENS, "words and signs in its expressions"),
+            (self._tokens, limits.MAX_TOKENS, tokens),
+            (len(self.reads), limits.MAX_READS, reads),
         ]
         if self.latest_keys:
             sizes += [
                 (len(self.latest_keys), limits.MAX_LATEST_KEYS, "latest keys"),
-                (self._blocks, limits.MAX_BLOCKS_WITH_LATEST, "blocks and reads latest"),
-                (
-                    self._tokens,
-                    limits.MAX_TOKENS_WITH_LATEST,
-                    "words and signs in its expressions and reads latest",
-                ),
+                (self._blocks, limits.MAX_BLOCKS_WITH_LATEST, "blocks beside latest"),
+                (self._tokens, limits.MAX_TOKENS_WITH_LATEST, f"{tokens} beside latest"),
+                (len(self.reads), limits.MAX_READS_WITH_LATEST, f"{reads} beside latest"),
             ]
         for size, limit, what in sizes:
             if size > limit:

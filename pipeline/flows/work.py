@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.columns import Floats, Ints, Mask, as_numpy, run_starts
+from pipeline.flows.batch import FlowInput
 from pipeline.flows.expressions import Cells, Origin, Pool, Program, Results, Slot
 from pipeline.flows.keys import Keys
 from pipeline.flows.limits import TEXT_ALLOWANCE_BYTES, TEXT_ALLOWANCE_FACTOR
@@ -34,19 +35,25 @@ class Seen(NamedTuple):
 class Context:
     """What all passes over one batch share."""
 
-    def __init__(self, keys: pa.Array, messages: pa.RecordBatch) -> None:
-        self.keys = Keys(keys)
-        self._messages = messages
+    def __init__(self, batch: FlowInput) -> None:
+        self.keys = Keys(batch.records.keys)
+        self._messages = batch.messages
+        self._used = np.zeros(len(batch.messages), bool)  # The others are those of other flows.
+        self._used[batch.records.message] = True
+        self._place = np.cumsum(self._used) - 1
         self._pools: dict[Slot, Pool] = {}
 
-    def of_messages(self, slot: Slot) -> Pool:
+    def cells(self, slot: Slot, message: Ints) -> Cells:
+        """A field or a piece of metadata of these messages."""
         if slot not in self._pools:
             if slot.origin is Origin.METADATA:
-                texts = pc.map_lookup(self._messages["metadata"], pa.scalar(slot.name), "last")
+                texts = pc.map_lookup(
+                    self._messages["metadata"].filter(self._used), pa.scalar(slot.name), "last"
+                )
             else:
-                texts = self._messages[slot.name]
+                texts = self._messages[slot.name].filter(self._used)
             self._pools[slot] = Pool.of_texts(texts.cast(pa.string()))
-        return self._pools[slot]
+        return Cells(np.full(len(message), np.nan), self._place[message], self._pools[slot])
 
 
 class Work:
@@ -143,9 +150,7 @@ class Work:
             case Origin.MSG, "ts":
                 return Cells.of_numbers(self._sent.ts[rows].astype(np.float64))
             case _:
-                return Cells(
-                    np.full(len(rows), np.nan), self._sent.message[rows], self._context.of_messages(slot)
-                )
+                return self._context.cells(slot, self._sent.message[rows])
 
     @cached_property
     def _allowance(self) -> Floats:

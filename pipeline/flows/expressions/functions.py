@@ -10,7 +10,7 @@ import polars as pl
 from pipeline.errors import Refused
 from pipeline.flows.expressions import operators, patterns
 from pipeline.flows.expressions.cells import Type
-from pipeline.flows.expressions.values import Plan, Value, boolean, number, text, total
+from pipeline.flows.expressions.values import ZEROS, Plan, Value, boolean, number, text, total
 from pipeline.messages.limits import MAX_VALUE_BYTES
 
 Function: TypeAlias = Callable[..., Value]
@@ -22,6 +22,11 @@ _JSON_PATH = re.compile(r"\$(\.[A-Za-z_][A-Za-z0-9_]*|\[[0-9]{1,6}\]|\[\"[^\"'\\
 
 def _of_number(operation: Callable[[pl.Expr], pl.Expr]) -> Function:
     return lambda plan, x: plan.finite(operation(plan.need(x, Type.NUMBER)))
+
+
+def _of_number_in_range(operation: Callable[[pl.Expr], pl.Expr]) -> Function:
+    """Its result is always finite, and needs no check."""
+    return lambda plan, x: number(operation(plan.need(x, Type.NUMBER)))
 
 
 def of_two_numbers(operation: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> Function:
@@ -72,8 +77,20 @@ def _round(plan: Plan, x: Value, digits: Value | None = None) -> Value:
     return plan.finite(plan.need(x, Type.NUMBER).round(decimals, "half_away_from_zero"))
 
 
-def _power(base: pl.Expr, exponent: pl.Expr) -> pl.Expr:
-    return base.pow(exponent)
+def _power(plan: Plan, x: Value, y: Value) -> Value:
+    base, exponent = plan.need(x, Type.NUMBER), plan.need(y, Type.NUMBER)
+    if y.literal is not None:
+        return plan.finite(base.pow(exponent))
+    # Polars has shortcuts for these constant exponents, which round otherwise, and it takes a column of one
+    # row for a constant. Taking them for every row keeps the size of a batch from showing.
+    shortcuts = [pl.when(exponent == each).then(base.pow(each)) for each in (0.5, *map(float, range(2, 10)))]
+    return plan.finite(pl.coalesce(*shortcuts, base.pow(exponent)))
+
+
+def _log10(x: pl.Expr) -> pl.Expr:
+    # Polars divides two natural logarithms, which makes that of 1000 come out just under 3.
+    nearest = x.log10().round()
+    return pl.when(pl.lit(10.0).pow(nearest) == x).then(nearest).otherwise(x.log10())
 
 
 def _substr(plan: Plan, text_: Value, start: Value, count: Value | None = None) -> Value:
@@ -129,24 +146,24 @@ def _nullif(plan: Plan, value: Value, unwanted: Value) -> Value:
 
 
 def _typeof(_: Plan, value: Value) -> Value:
-    names = [pl.when(value.has(each)).then(pl.lit(each.name.lower())) for each in value.parts]
-    return text(pl.coalesce(*names, pl.lit("null")), {None: len("boolean")})
+    names = pl.Series(["null", *(each.name.lower() for each in Type)])
+    return text(pl.lit(names).gather(value.type()), {None: len("boolean")})
 
 
 FUNCTIONS: dict[str, Function] = {
-    "abs": _of_number(pl.Expr.abs),
-    "sign": _of_number(pl.Expr.sign),
-    "ceil": _of_number(pl.Expr.ceil),
-    "ceiling": _of_number(pl.Expr.ceil),
-    "floor": _of_number(pl.Expr.floor),
-    "trunc": _of_number(operators.truncated),
+    "abs": _of_number_in_range(pl.Expr.abs),
+    "sign": _of_number_in_range(pl.Expr.sign),
+    "ceil": _of_number_in_range(pl.Expr.ceil),
+    "ceiling": _of_number_in_range(pl.Expr.ceil),
+    "floor": _of_number_in_range(pl.Expr.floor),
+    "trunc": _of_number_in_range(pl.Expr.truncate),
     "round": _round,
     "sqrt": _of_number(pl.Expr.sqrt),
     "exp": _of_number(pl.Expr.exp),
     "ln": _of_number(pl.Expr.log),
-    "log10": _of_number(pl.Expr.log10),
-    "pow": of_two_numbers(_power),
-    "power": of_two_numbers(_power),
+    "log10": _of_number(_log10),
+    "pow": _power,
+    "power": _power,
     "mod": of_two_numbers(operators.remainder),
     "sin": _of_number(pl.Expr.sin),
     "cos": _of_number(pl.Expr.cos),
@@ -154,9 +171,7 @@ FUNCTIONS: dict[str, Function] = {
     "asin": _of_number(pl.Expr.arcsin),
     "acos": _of_number(pl.Expr.arccos),
     "atan": _of_number(pl.Expr.arctan),
-    "atan2": of_two_numbers(
-        lambda y, x: pl.arctan2(y + pl.col(operators.ZEROS), x + pl.col(operators.ZEROS))
-    ),
+    "atan2": of_two_numbers(lambda y, x: pl.arctan2(y + pl.col(ZEROS), x + pl.col(ZEROS))),
     "radians": _of_number(pl.Expr.radians),
     "degrees": _of_number(pl.Expr.degrees),
     "pi": lambda _: number(pl.lit(math.pi, pl.Float64)),

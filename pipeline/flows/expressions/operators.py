@@ -8,6 +8,7 @@ from pipeline.errors import Refused
 from pipeline.flows.expressions.cells import Type
 from pipeline.flows.expressions.values import (
     NAMES,
+    ZEROS,
     Plan,
     Value,
     boolean,
@@ -18,9 +19,6 @@ from pipeline.flows.expressions.values import (
     total,
 )
 from pipeline.messages.limits import MAX_EXACT_INTEGER
-
-ZEROS = "zeros"
-"""A column that every program may read."""
 
 _NUMBER_BYTES = 24
 _COMPARING_COST = 1 / 32  # Comparing bytes is much cheaper than searching or copying them.
@@ -33,11 +31,7 @@ def divided(dividend: pl.Expr, divisor: pl.Expr) -> pl.Expr:
 
 def remainder(dividend: pl.Expr, divisor: pl.Expr) -> pl.Expr:
     """With the sign of the dividend, as in SQL."""
-    return dividend - divisor * truncated(divided(dividend, divisor))
-
-
-def truncated(value: pl.Expr) -> pl.Expr:
-    return value.truncate()
+    return dividend - divisor * divided(dividend, divisor).truncate()
 
 
 def bitwise(operation: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> Callable[[pl.Expr, pl.Expr], pl.Expr]:
@@ -63,13 +57,13 @@ def ordered(plan: Plan, compare: Callable[[pl.Expr, pl.Expr], pl.Expr], left: Va
     types = _common_types(plan, left, right, [Type.NUMBER, Type.TEXT])
     if not types:
         return pl.lit(None, pl.Boolean)
-    if len(left.parts) > 1 or len(right.parts) > 1:
+    mixed = [value for value in (left, right) if len(value.parts) > 1]
+    if mixed:
         comparable = either([left.has(each) & right.has(each) for each in types])
-        expected = " or both ".join("numbers" if each is Type.NUMBER else "texts" for each in types)
-        plan.fail(
-            left.present() & right.present() & ~comparable,
-            f"{left.sql} and {right.sql} are not both {expected}",
-        )
+        problem = f"{left.sql} and {right.sql} are not two numbers or two texts"
+        if len(mixed) == 1:
+            problem = f"{mixed[0].sql} is not {NAMES[types[0]]}"
+        plan.fail(left.present() & right.present() & ~comparable, problem)
     return pl.coalesce([compare(left.part(each), right.part(each)) for each in types])
 
 
@@ -119,7 +113,7 @@ def as_number(plan: Plan, value: Value) -> Value:
 
 def as_integer(plan: Plan, value: Value) -> Value:
     """Digits that a double cannot hold stay exact, as JSON."""
-    whole = truncated(plan.shared(as_number(plan, value).part(Type.NUMBER)))
+    whole = plan.shared(as_number(plan, value).part(Type.NUMBER)).truncate()
     if not {Type.TEXT, Type.JSON} & set(value.parts):
         return number(whole)
     digits = plan.shared(

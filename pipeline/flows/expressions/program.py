@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from pipeline.columns import Floats, Ints, Mask
 from pipeline.flows.expressions.cells import Cells, Slot, Type
-from pipeline.flows.expressions.operators import ZEROS
-from pipeline.flows.expressions.values import Plan, Value
+from pipeline.flows.expressions.values import ZEROS, Plan, Value
 from pipeline.flows.limits import TEXT_ALLOWANCE_BYTES
 from pipeline.messages import json_text
 from pipeline.messages.limits import MAX_VALUE_BYTES
 
 _FAILURE = "failure"
+_ROWS_TIMES_PROGRAM_BYTES = 1 << 31  # A large program holds many columns, so it takes fewer rows at once.
 _NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -78,6 +78,8 @@ class Program:
         read = {
             name for stage in self._stages for expression in stage for name in expression.meta.root_names()
         }
+        size_bytes = sum(len(each.meta.serialize()) for stage in self._stages for each in stage)
+        self._rows_at_once = max(1, _ROWS_TIMES_PROGRAM_BYTES // max(1, size_bytes))
         self._inputs = [
             (index, part, name)
             for index in range(len(slots))
@@ -96,14 +98,23 @@ class Program:
         """`cells` has a column for each of `slots`."""
         inputs = [cells[index].column(part, name) for index, part, name in self._inputs]
         frame = pl.DataFrame([pl.Series(ZEROS, np.zeros(rows)), *inputs])
-        for stage in self._stages:
-            frame = frame.with_columns(stage)
+        if rows <= self._rows_at_once:
+            frame = self._computed(frame)
+        else:
+            frame = pl.concat(
+                [self._computed(part).select(self._results) for part in frame.iter_slices(self._rows_at_once)]
+            )
         columns = {name: frame.get_column(name) for name in self._results}
         failure = columns.get(_FAILURE)
         if failure is None or failure.null_count() == rows:
             return Results(columns, _NO_ROWS, self._details[:0])
         failed = np.flatnonzero(failure.is_not_null().to_numpy())
         return Results(columns, failed, self._details[failure.drop_nulls().to_numpy()])
+
+    def _computed(self, frame: pl.DataFrame) -> pl.DataFrame:
+        for stage in self._stages:
+            frame = frame.with_columns(stage)
+        return frame
 
     def verdicts(self) -> list[bool]:
         """What a condition can come to."""

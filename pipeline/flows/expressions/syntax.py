@@ -21,6 +21,7 @@ _TYPES = {
     **dict.fromkeys(["TEXT", "VARCHAR", "STRING"], TokenType.TEXT),
     **dict.fromkeys(["BOOLEAN", "BOOL"], TokenType.BOOLEAN),
 }
+_TOO_DEEP = f"the expression has over {MAX_OPERATOR_DEPTH} operators in a row: use IN, or several blocks"
 _QUOTE_KEYS = "put double quotes round a key with spaces or signs in it, and single quotes round a text"
 
 
@@ -75,18 +76,24 @@ def tokens(sql: str) -> list[Token]:
 def tree(found: list[Token], sql: str) -> exp.Expr:
     _check_nesting(found)
     try:
-        (root,) = _Parser().parse(found, sql)
+        root = next(iter(_Parser().parse(found, sql)), None)
     except ParseError as error:
-        near = error.errors[0].get("highlight") if error.errors else sql
-        raise Refused(
-            f"bad expression near {shortened(near or sql)!r}: "
-            f"look for a missing operand or bracket; {_QUOTE_KEYS}"
+        raise _malformed(
+            next((each["highlight"] for each in error.errors if each["highlight"]), sql)
         ) from None
-    if root is None or any(node.depth > MAX_OPERATOR_DEPTH for node in root.bfs()):
-        raise Refused(
-            f"the expression has over {MAX_OPERATOR_DEPTH} operators in a row: use IN, or several blocks"
-        )
+    except RecursionError:
+        raise Refused(_TOO_DEEP) from None
+    if root is None:
+        raise _malformed(sql)
+    if any(node.depth > MAX_OPERATOR_DEPTH for node in root.bfs()):
+        raise Refused(_TOO_DEEP)
     return root
+
+
+def _malformed(near: str) -> Refused:
+    return Refused(
+        f"bad expression near {shortened(near)!r}: look for a missing operand or bracket; {_QUOTE_KEYS}"
+    )
 
 
 def _check_nesting(found: list[Token]) -> None:

@@ -13,6 +13,9 @@ from pipeline.flows.expressions.cells import Type
 Size: TypeAlias = Mapping[int | None, float]
 """A bound on bytes of text: a factor for the size of each slot, and a constant under None."""
 
+ZEROS = "zeros"
+"""A column that every program may read."""
+
 NAMES = {Type.NUMBER: "a number", Type.BOOLEAN: "a boolean", Type.TEXT: "text", Type.JSON: "JSON"}
 _DTYPES = {Type.NUMBER: pl.Float64, Type.BOOLEAN: pl.Boolean, Type.TEXT: pl.String, Type.JSON: pl.String}
 _MAX_REPEATED_BYTES = 1_000
@@ -33,6 +36,12 @@ class Value:
 
     def has(self, wanted: Type) -> pl.Expr:
         return self.part(wanted).is_not_null() if self.tag is None else self.tag == int(wanted)
+
+    def type(self) -> pl.Expr:
+        if self.tag is not None:
+            return self.tag
+        types = [pl.when(self.has(each)).then(int(each)) for each in self.parts]
+        return pl.coalesce(*types, pl.col(ZEROS)).cast(pl.Int8)
 
     def present(self) -> pl.Expr:
         if self.tag is not None:
