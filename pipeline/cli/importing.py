@@ -1,6 +1,7 @@
 """`tidemark import`."""
 
 import csv
+import io
 import json
 import signal
 import sys
@@ -78,20 +79,18 @@ def import_file(
     if refused and refused.resolve() == file.resolve():
         raise Refused("--refused would overwrite the file itself")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that temporary files are removed.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A key may be in any script, whatever the locale.
 
     def say(*lines: str) -> None:
-        stream = sys.stderr if as_json else sys.stdout
-        print(
-            "\n".join(lines).encode(stream.encoding, "backslashreplace").decode(stream.encoding),
-            file=stream,
-            flush=True,
-        )
+        print(*lines, sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
 
     settings = Settings.load()
-    retention_days = _retention_days(settings, org, say if dry_run else None)
+    retention_days, notes = _retention_days(settings, org, dry_run)
     with ExitStack() as stack:
         with _progress_bar() as progress:
             reading = stack.enter_context(read_file(file, options, org, retention_days, progress))
+        reading.notes += notes
         say(*report.description(reading))
         if refused:
             _write_refusals(reading, refused)
@@ -110,22 +109,20 @@ def import_file(
     raise Exit(1 if totals["refused"] else 0)
 
 
-def _retention_days(settings: Settings, org: str, excuse: Callable[[str], None] | None) -> int | None:
-    """The organisation's plan. With `excuse`, a store that is out of reach is only mentioned."""
+def _retention_days(settings: Settings, org: str, dry_run: bool) -> tuple[int | None, list[str]]:
+    """The organisation's plan. A dry run does without a store, and gives a note instead."""
     from pipeline.control.log import ControlLog
     from pipeline.store.clickhouse import Store
 
-    if excuse and not (settings.kafka and settings.clickhouse):
-        excuse("Note     The plan's retention is not checked: no store is set up.")
-        return None
+    if dry_run and not (settings.kafka and settings.clickhouse):
+        return None, ["The plan's retention is not checked: no store is set up."]
     try:
         with closing(ControlLog(settings, Store(settings))) as control:
-            return control.sync().org(org).retention_days
+            return control.sync().org(org).retention_days, []
     except Unavailable as error:
-        if not excuse:
-            raise Refused(f"nothing was sent: {error}") from None
-        excuse(f"Note     The plan's retention is not checked: {error}")
-        return None
+        if dry_run:
+            return None, [f"The plan's retention is not checked: {error}"]
+        raise Refused(f"nothing was sent: {error}") from None
 
 
 def _load(reading: "Reading", settings: Settings) -> "Receipt":

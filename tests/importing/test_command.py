@@ -11,6 +11,7 @@ import pytest
 
 from pipeline.clock import DAY_MS, now_ms
 from pipeline.control.events import CreateOrg, Org
+from pipeline.local.ports import free_port
 
 START = now_ms() // 1000 * 1000 - DAY_MS
 
@@ -113,3 +114,10 @@ def test_a_dry_run_needs_no_store(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "UTC is assumed" in done.stdout
     assert "retention is not checked" in done.stdout
+
+
+def test_a_store_that_is_down_means_nothing_sent(deployment):
+    nowhere = f"http://user:password@127.0.0.1:{free_port()}/none"
+    done = deployment.run("import", "-", "--device", "d", stdin=f"ts,v\n{START},1\n", clickhouse=nowhere)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "nothing was sent" in done.stderr

@@ -118,6 +118,10 @@ def test_a_file_without_names(read_text, text):
     assert read_text(text).rows == [("d", T0, {"column 2": 2.5}), ("d", T1, {"column 2": 3.5})]
 
 
+def test_channels_may_be_named_by_number(read_text):
+    assert read_text(",0,1\n2024-03-01 10:00,5.5,6.5\n").rows == [("d", T0, {"0": 5.5, "1": 6.5})]
+
+
 def test_options_name_columns_in_any_case(read_text):
     text = "Wann,Wer,Was,Wert,Egal\n2024-03-01 10:00,a,k,1,x\n2024-03-01 10:01,b,j,2,x\n"
     options = {"time_columns": ["wann"], "device_column": "WER", "key_column": "was", "value_column": "wert"}

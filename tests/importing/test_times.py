@@ -21,6 +21,8 @@ def table(*times):
         ("2024-03-21 14:05:06 UTC", "14:05:06"),
         ("2024-03-21 15:05:06 +0100 UTC", "14:05:06"),
         ("2024-03-21 14:05:06,25", "14:05:06.250"),
+        ("2024-03-21 14:05:06:250", "14:05:06.250"),
+        ("21/Mar/2024:14:05:06 +0000", "14:05:06"),
         ("2024-03-21", "00:00"),
         ("2024/3/21 4:05", "04:05"),
         ("21.03.2024 14:05", "14:05"),
@@ -70,6 +72,28 @@ def test_a_date_and_a_time_in_two_columns(read_text, options):
 )
 def test_a_format_settles_it(read_text, written, time_format):
     assert read_text(table(written), time_format=time_format).times == [ms("2024-01-02 10:30")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Date;Time;v\n21/03/2024;14.05.00;1\n",
+        "Datum;Uhrzeit;v\n21.03.2024;14:05;1\n",
+        "Date,Time,v\n2024-03-21 00:00:00,14:05:00,1\n",
+        "Date,Time,Half,v\n3/21/2024,2:05,PM,1\n",
+    ],
+)
+def test_the_parts_of_a_time_are_found(read_text, text):
+    assert read_text(text).rows == [("d", ms("2024-03-21 14:05"), {"v": 1})]
+
+
+def test_an_hour_column_is_not_taken_for_a_value(read_text):
+    text = "date,hour,v\n2024-03-21,7,1\n"
+    with pytest.raises(Refused, match="'hour'"):
+        read_text(text)
+    assert read_text(text, time_columns=["date", "hour"], time_format="%Y-%m-%d %H").times == [
+        ms("2024-03-21 07:00")
+    ]
 
 
 def test_an_unclear_order_is_refused_with_the_option_that_settles_it(read_text):

@@ -176,3 +176,8 @@ def test_avro_messages_keep_their_kind_and_metadata(read_text):
         ("telemetry", []),
         ("attributes", [("m", "1")]),
     ]
+
+
+def test_avro_with_a_damaged_header_is_refused(read_text):
+    with pytest.raises(Refused, match="Avro file cannot be read"):
+        read_text(exported_messages().replace(b"avro.schema", b"avro.schemX"))

@@ -50,6 +50,11 @@ def test_decimals_or_thousands_are_not_guessed(read_text):
     assert read_text("time;a;b\n2024-03-01;1,234;2,5\n").values == [{"a": 1.234, "b": 2.5}]
 
 
+def test_a_point_that_nothing_confirms_is_pointed_out(read_text):
+    assert "'1.234' (line 2) is taken for a decimal point" in read_text("time;a\n2024-03-01;1.234\n").notes
+    assert "decimal point" not in read_text("time;a;b\n2024-03-01;1.234;2.5\n").notes
+
+
 def test_options_overrule_the_column(read_text):
     assert column(read_text, ["045", "180"], number=["V"]) == [45, 180]
     assert column(read_text, ["1.10", "true"], text=["v"]) == ["1.10", "true"]

@@ -22,7 +22,8 @@ from pipeline.messages import wire
 _DAMAGE = (
     ValueError,
     EOFError,
-    IndexError,
+    LookupError,
+    TypeError,
     OverflowError,
     zlib.error,
     SchemaResolutionError,

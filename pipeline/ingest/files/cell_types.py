@@ -137,6 +137,11 @@ class CellTypes:
         marked = np.isin(np.arange(_SHAPES) % WITH_UNIT, [*_BY_COMMA, *_BY_EITHER])
         if keys := _rows_with(seen & marked & (self._fates == _Fate.WITH_COMMA)):
             yield f"Numbers have a decimal comma in {listed([names[key] for key in keys])}."
+        points = seen & (self._fates == _Fate.WITH_POINT)
+        unproven = not self._options.decimal and not points[:, _BY_POINT].any()
+        if unproven and (keys := _rows_with(points[:, [Shape.POINT_OR_THOUSANDS]])):
+            example = self._example(keys[0], [Shape.POINT_OR_THOUSANDS])
+            yield f"The point in {example} is taken for a decimal point: see --decimal."
         for key in _rows_with((seen & (self._fates >= _Fate.WITH_POINT))[:, WITH_UNIT:]):
             yield f"{names[key]!r}: the unit {min(self._units[key])!r} is left off each number."
         for key in _rows_with((seen & (self._fates == _Fate.SKIP))[:, [Shape.PLACEHOLDER]]):

@@ -61,7 +61,9 @@ def find_header(rows: Rows, options: Options) -> Header:
         if not timed:
             above = above or dict([next(iter(rows.items()))])
         scores = {
-            n: _score(row[:width], has_numbers(row), options) for n, row in above.items() if len(row) > 1
+            n: _score(row[:width], place, has_numbers(row), options)
+            for n, row in above.items()
+            if len(row) > 1
         }
         line = max((n for n in scores if scores[n]), key=lambda n: (scores[n], n), default=0)
 
@@ -124,12 +126,12 @@ def _numeric_places(rows: Rows, time_place: int) -> set[int]:
     return {at for at, count in counts.items() if count * 2 >= len(rows)} - {time_place}
 
 
-def _score(row: list[str], has_numbers: bool, options: Options) -> float:
+def _score(row: list[str], time_place: int, has_numbers: bool, options: Options) -> float:
     """How much a row looks like names. Groups, types and units repeat themselves; names do not."""
     asked = {plain_name(name) for name in options.time_columns}
     names_time = any(is_time_name(cell) or plain_name(cell) in asked for cell in row if cell)
-    if has_numbers and not names_time:
-        return 0
+    if has_numbers and not names_time:  # Numbered channels, or data whose time is broken.
+        return 0 if re.search(r"\d", "".join(row[time_place : time_place + 1])) else 0.25
     distinct = set(row) - {""}
     return sum(0.5 if _UNIT.fullmatch(cell) else 1 for cell in distinct) + 0.75 * names_time
 

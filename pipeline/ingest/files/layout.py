@@ -1,5 +1,6 @@
 """Which columns give a row's time, its device and, in a long file, its key and value."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ from pipeline.ingest.files.time_formats import CLOCK, is_epoch, is_written_time
 from pipeline.ingest.files.typed import texts_of_json
 
 _SAMPLE_ROWS = 50
+_MIDNIGHT = r"[T ]00:00(:00(\.0+)?)?$"
+"""What spreadsheets and databases add to a date."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,15 @@ def text_of(chunk: Chunk, name: str) -> pa.Array:
         return column_of(chunk, name).cast(pa.string())
     except pa.ArrowException:
         raise Refused(f"column {name!r} does not hold text") from None
+
+
+def time_of(chunk: Chunk, layout: Layout) -> pa.Array:
+    """The time column, or its parts with a space between them."""
+    first, *rest = layout.time
+    if not rest:
+        return column_of(chunk, first)
+    date = pc.replace_substring_regex(text_of(chunk, first), _MIDNIGHT, "")
+    return pc.binary_join_element_wise(date, *(text_of(chunk, name) for name in rest), " ")
 
 
 def find_layout(chunk: Chunk, options: Options) -> Layout:
@@ -88,11 +100,19 @@ def _time_columns(chunk: Chunk, columns: list[str], options: Options) -> list[st
     if best is None:
         raise Refused(f"found no column of times: name it with --time-column ({listed(columns)})")
     clocks = [name for name, kind in looks.items() if kind == "clock"]
-    if best in clocks and (date := _first_of(["date", "day"], columns)):
-        return [date, best]
-    if looks.get(best) == "date" and clocks:
-        return [best, _first_of(names.TIME, clocks) or clocks[0]]
-    return [best]
+    date = _first_of(["date", "day"], columns)
+    if date and best in clocks:
+        parts = [date, best]
+    elif looks.get(best) == "date" and clocks:
+        parts = [best, _first_of(names.TIME, clocks) or clocks[0]]
+    elif looks.get(best) == "date" and (hour := _first_of(["hour"], columns)):
+        raise Refused(
+            f"{best!r} has only dates: give --time-column for it and for {hour!r}, with a --time-format "
+            "such as '%Y-%m-%d %H'"
+        )
+    else:
+        return [best]
+    return parts + [name for name, kind in looks.items() if kind == "half"][:1]
 
 
 def _looks(chunk: Chunk, name: str, options: Options) -> str | None:
@@ -104,10 +124,17 @@ def _looks(chunk: Chunk, name: str, options: Options) -> str | None:
         return None
     cells = [str(cell) for cell in column.drop_null()[:_SAMPLE_ROWS].to_pylist() if cell != ""]
     written = [cell for cell in cells if is_written_time(cell, options.time_format)]
+    has_clock = any(":" in (bare := re.sub(_MIDNIGHT, "", cell)) or len(bare) > 12 for cell in written)
+    # With dots, only its name tells a clock from a date.
+    dotted = plain_name(name) == "time" and _first_of(["date"], chunk.names())
     counts = {
-        "moment" if any(":" in cell or len(cell) > 12 for cell in written) else "date": len(written),
-        "clock": sum(bool(CLOCK.fullmatch(cell)) for cell in cells),
+        "clock": sum(
+            bool(CLOCK.fullmatch(cell.replace(".", ":", 2) if dotted and ":" not in cell else cell))
+            for cell in cells
+        ),
+        "moment" if has_clock else "date": len(written),
         "epoch": sum(map(is_epoch, cells)),
+        "half": sum(cell.upper() in ("AM", "PM") for cell in cells),
     }
     return next((kind for kind, count in counts.items() if count and count * 2 >= len(cells)), None)
 

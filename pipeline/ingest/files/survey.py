@@ -12,7 +12,7 @@ from pipeline.columns import Ints, as_numpy, encoded
 from pipeline.errors import Refused
 from pipeline.ingest.files.cell_types import Cells, CellTypes
 from pipeline.ingest.files.chunks import Chunk, Entries, RefusedRow, Source
-from pipeline.ingest.files.layout import Layout, column_of, text_of
+from pipeline.ingest.files.layout import Layout, text_of, time_of
 from pipeline.ingest.files.names import INFLUX_EXTRAS, INFLUX_VALUE
 from pipeline.ingest.files.options import Options
 from pipeline.ingest.files.times import TimeColumn, Times
@@ -69,15 +69,11 @@ class Survey:
             np.concatenate([np.empty(0, np.int64), *(points.key for points in loose)]),
             pa.concat_arrays([pa.array([], pa.string()), *(points.value for points in loose)]).fill_null(""),
         )
-        if len(self.layout.time) == 1:
-            time = column_of(chunk, self.layout.time[0])
-        else:
-            time = pc.binary_join_element_wise(*(text_of(chunk, name) for name in self.layout.time), " ")
         return Surveyed(
             chunk.line,
             devices,
             key,
-            self.times.survey(time, chunk.line),
+            self.times.survey(time_of(chunk, self.layout), chunk.line),
             values,
             self.types.survey(cells, chunk.line, len(self.keys)),
             chunk.envelopes,

@@ -4,6 +4,8 @@ import re
 from datetime import datetime
 from functools import lru_cache
 
+SPREADSHEET = "excel"
+"""The --time-format for days since 1900."""
 ORDERS = ("day first", "month first", "year first")
 CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?\s*(Z|[-+]\d\d:?\d\d)?", re.IGNORECASE)
 
@@ -53,12 +55,14 @@ def _date_formats(part: dict[str, str]) -> list[str | None]:
 
 
 def is_written_time(text: str, time_format: str | None) -> bool:
+    if time_format == SPREADSHEET:
+        return bool(re.fullmatch(r"[2-7]\d{4}([.,]\d+)?", text))
     if time_format:
         try:
             return bool(datetime.strptime(text, time_format))  # noqa: DTZ007
         except (ValueError, re.error):
             pass
-    found = _TIME.fullmatch(re.sub(r"(:\d\d),(?=\d)", r"\1.", " ".join(text.split())))
+    found = _TIME.fullmatch(re.sub(r"([ T]\d\d?:\d\d:\d\d)[,:](?=\d)", r"\1.", " ".join(text.split())))
     # `1.2.3` is a version.
     return bool(found and (found["gap"] or len(found["a"]) == 4 or len(found["c"]) > 1))
 

@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from pipeline.columns import Ints
 from pipeline.errors import Refused
-from pipeline.ingest.files.time_formats import ORDERS, formats_of
+from pipeline.ingest.files.time_formats import ORDERS, SPREADSHEET, formats_of
 from pipeline.messages.limits import MIN_TIMESTAMP_MS
 
-SPREADSHEET = "excel"
 _SPREADSHEET_EPOCH_DAYS = 25_569
 _DAY_US = 86_400_000_000
 _UNITS_US = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3}
@@ -22,6 +21,7 @@ _UNIT_STARTS = MIN_TIMESTAMP_MS * np.array([1e-3, 1, 1e3, 1e6])
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 # A spreadsheet that shows 1.70929E+12 has thrown the rest away.
 _NUMBER = r"^(?:-?[0-9]+(?:[.,][0-9]+)?|[0-9]\.[0-9]{9,}[eE]\+?[0-9]+)$"
+_OTHER_FRACTION = r"([ T][0-9]{1,2}:[0-9]{2}:[0-9]{2})[,:]([0-9])"
 _YEAR_1000_US = -30_610_224_000_000_000
 _MAX_FORMATS = 32
 _ALL = "all"
@@ -49,9 +49,10 @@ class TimeColumn:
         self._given = None if time_format in (None, SPREADSHEET, "%s") else time_format
         self._formats: dict[_Formats, int] = {}
         if self._given:
-            if "%Z" in self._given or not re.search("%[YyFDGc+]", self._given):
-                raise Refused("--time-format needs a year, and takes %z but not %Z")
-            self._formats[(re.sub("[.,]%f", "%.f", self._given).replace("%z", "%#z"),) * len(ORDERS)] = 0
+            given = re.sub("[.,:]%f", "%.f", self._given).replace("%z", "%#z")
+            if re.search("%[Zf]", given) or not re.search("%[YyFDGc+]", given):
+                raise Refused("--time-format needs a year and a mark before any %f, and takes %z but not %Z")
+            self._formats[(given,) * len(ORDERS)] = 0
         stated = re.search(r"(dd?\W+mm?\W+yy)|(mm?\W+dd?\W+yy)|(yy\W+mm?\W+dd?)", heading, re.IGNORECASE)
         self._stated = ORDERS[stated.lastindex - 1] if stated and stated.lastindex else None
         self._ruled_out: dict[str, str] = {}
@@ -141,8 +142,8 @@ class TimeColumn:
     def _written(self, text: pl.Series, wanted: pl.Series, line: Ints) -> Times:
         rows = wanted.arg_true()
         left = text.gather(rows).str.replace_many(["\u202f", "\u00a0"], [" ", " "])
-        if left.str.contains(",", literal=True).any():
-            left = left.str.replace(r"(:[0-9]{2}:[0-9]{2}),([0-9])", "$1.$2")
+        if left.str.contains(_OTHER_FRACTION).any():
+            left = left.str.replace(_OTHER_FRACTION, "$1.$2")
         us = {order: pl.repeat(None, len(text), dtype=pl.Int64, eager=True) for order in ORDERS}
         zoned = np.zeros(len(text), bool)
         tried: set[_Formats] = set()
@@ -193,6 +194,8 @@ class TimeColumn:
 def _parse(text: pl.Series, time_format: str | None) -> pl.Series:
     if time_format is None:
         return pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
+    if re.search("%[HI]", time_format) and "%M" not in time_format:  # Polars takes no hour without a minute.
+        text, time_format = text + " 0", time_format + " %M"
     lenient = re.sub(r"%S(?!%\.f|.?%f)", "%S%.f", time_format)
     try:
         us = text.str.to_datetime(lenient, time_unit="us", strict=False, cache=False).to_physical()
