@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pipeline.columns import Ints, Mask, offsets_of, spans
 from pipeline.messages import parcel
-from pipeline.messages.decode import decode
+from pipeline.messages.decode import Registered, decode
 from pipeline.messages.parcel import Parcel, open_parcel
 from pipeline.messages.refusals import Refusal
 from pipeline.messages.validate import Validated, validate
@@ -64,7 +64,7 @@ class Inbox:
         return replayed
 
 
-def read_slices(slices: Sequence[Slice]) -> Inbox:
+def read_slices(slices: Sequence[Slice], registered: Registered | None = None) -> Inbox:
     values: list[bytes] = []
     for piece in slices:
         values += piece.values
@@ -86,7 +86,7 @@ def read_slices(slices: Sequence[Slice]) -> Inbox:
         replays |= {start + row: records for row, records in opened.replays.items()}
     judged_ms = np.where(judged_ms == 0, appended_ms, judged_ms)
 
-    messages, undecodable = decode(values)
+    messages, undecodable = decode(values, registered)
     return Inbox(
         values=values,
         partition=partition,

@@ -1,119 +1,128 @@
 """Kafka values to columns. A bad value costs its neighbours time, and nothing else."""
 
-import io
-import json
-import secrets
-import struct
-from collections.abc import Iterator
-from itertools import repeat
+from collections.abc import Callable, Iterator
 
-import fastavro
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyruhvro
-from fastavro.schema import to_parsing_canonical_form
 
+from pipeline.columns import Ints, encoded, run_starts, stable_order
+from pipeline.errors import Refused
 from pipeline.messages import wire
 from pipeline.messages.limits import MAX_MESSAGE_BYTES, Reason
 from pipeline.messages.refusals import WHOLE_MESSAGE, Refusal
+from pipeline.messages.writers import REGISTRY_HEADER_BYTES, REGISTRY_MARKER, RELEASED, Writer
 
-# The decoder takes bare bodies and ignores trailing bytes. So the header is read as two more fields, and a
-# number that no sender can guess is put after each value: it is found only if the body ends exactly there.
-_END = float(secrets.randbits(52))
-_END_BYTES = struct.pack("<d", _END)
-_FRAMED = wire.SCHEMA | {
-    "fields": [
-        {"name": "marker", "type": "int"},
-        {"name": "fingerprint", "type": "double"},
-        *wire.SCHEMA["fields"],
-        {"name": "end", "type": "double"},
-    ]
-}
-_FRAMED_JSON = json.dumps(_FRAMED)
-_WITHOUT_LOGICAL_TYPES = fastavro.parse_schema(json.loads(to_parsing_canonical_form(wire.SCHEMA)))
-_PLACEHOLDER = wire.encode({"org": "", "device": "", "kind": "telemetry", "records": []})
+Registered = Callable[[int], Writer]
+"""Finds a schema id's writer. It raises `Refused` if there is none, and `Unavailable` if it cannot tell."""
+
+_EMPTY_MESSAGE = pa.RecordBatch.from_pylist(
+    [{"org": "", "device": "", "kind": "telemetry", "records": [], "metadata": []}], wire.ARROW_SCHEMA
+)
+_MAX_CELLS = 1 << 25  # Of about 8 bytes each, in one call to the decoder.
 # A call to the batch decoder costs as much as reading several values singly, so bisection stops here.
 _READ_SINGLY = 256
 _PARTS = 16
 
 
-def decode(values: list[bytes]) -> tuple[pa.RecordBatch, list[Refusal]]:
+def decode(values: list[bytes], registered: Registered | None = None) -> tuple[pa.RecordBatch, list[Refusal]]:
     """One row of `wire.ARROW_SCHEMA` a value. The row of a refused value is an empty message."""
+    batch = _Batch(values)
     sizes = np.fromiter(map(len, values), np.int64, len(values))
-    headers = np.array(values, f"S{len(wire.HEADER)}")
-    misfits = np.flatnonzero((sizes > MAX_MESSAGE_BYTES) | (headers != wire.HEADER)).tolist()
-    refused = [Refusal(row, WHOLE_MESSAGE, *_misfit(values[row])) for row in misfits]
-    messages = _columns(values := _without(values, refused))
-    if messages is None:
-        faults = _faults(values, list(range(len(values))))
-        refused += [Refusal(row, WHOLE_MESSAGE, Reason.UNDECODABLE, detail) for row, detail in faults]
-        messages = _columns(_without(values, refused))
-    assert messages is not None
-    return messages, refused
+    for row in np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist():
+        detail = f"the message is {sizes[row]:,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}"
+        batch.refuse([row], detail, Reason.TOO_LARGE)
+    for rows in _by_header(values, sizes):
+        try:
+            writer = _writer(values[rows[0]], registered)
+        except Refused as refusal:
+            batch.refuse(rows.tolist(), str(refusal))
+        else:
+            batch.read(writer, rows, writer.cells(sizes[rows]))
+    return batch.in_order(), list(batch.refused.values())
 
 
-def _misfit(value: bytes) -> tuple[Reason, str]:
-    if len(value) > MAX_MESSAGE_BYTES:
-        return (
-            Reason.TOO_LARGE,
-            f"the message is {len(value):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}",
-        )
+def _by_header(values: list[bytes], sizes: Ints) -> Iterator[Ints]:
+    """The rows of each header, but for those that are too large."""
+    width = len(wire.HEADER)
+    heads = np.array(values, f"S{width + 1}").view(np.uint8).reshape(-1, width + 1)
+    framed = heads[:, 0] == REGISTRY_MARKER[0]
+    heads[framed, REGISTRY_HEADER_BYTES:] = 0
+    heads[:, width] = np.minimum(
+        sizes, np.where(framed, REGISTRY_HEADER_BYTES, width)
+    )  # Padding is zeros too.
+    codes, _ = encoded(pa.Array.from_buffers(pa.binary(width + 1), len(values), [None, pa.py_buffer(heads)]))
+    order = stable_order(codes)
+    order = order[sizes[order] <= MAX_MESSAGE_BYTES]
+    yield from np.split(order, np.flatnonzero(run_starts(codes[order])))[1:]
+
+
+def _writer(value: bytes, registered: Registered | None) -> Writer:
+    if writer := RELEASED.get(value[: len(wire.HEADER)]):
+        return writer
     if not value:
         detail = "the value is empty or a tombstone"
     elif value.startswith(wire.MARKER):
         detail = f"no known schema has the fingerprint {value[2:10].hex()}"
-    elif value.startswith(b"\x00"):
+    elif value.startswith(REGISTRY_MARKER) and len(value) >= REGISTRY_HEADER_BYTES:
+        if registered:
+            return registered(int.from_bytes(value[1:REGISTRY_HEADER_BYTES], signed=True))
         detail = "it looks like Schema Registry framing, and TIDEMARK_SCHEMA_REGISTRY is not set"
-    elif value.lstrip().startswith((b"{", b"[")):
+    elif value[: len(wire.HEADER)].lstrip().startswith((b"{", b"[")):
         detail = "it looks like JSON: send Avro to Kafka, or JSON to the HTTP gateway"
     else:
         detail = "it does not start with C3 01, the marker of Avro's single-object encoding"
-    return Reason.UNDECODABLE, detail
+    raise Refused(detail)
 
 
-def _without(values: list[bytes], refused: list[Refusal]) -> list[bytes]:
-    if refused:
-        values = values.copy()
-        for refusal in refused:
-            values[refusal.message] = _PLACEHOLDER
-    return values
+class _Batch:
+    """Collects what each writer's values give."""
 
+    def __init__(self, values: list[bytes]) -> None:
+        self.refused: dict[int, Refusal] = {}
+        self._values = values
+        self._parts: list[tuple[Ints, pa.RecordBatch]] = []
 
-def _columns(values: list[bytes]) -> pa.RecordBatch | None:
-    """None if any value is bad."""
-    try:
-        framed = pyruhvro.deserialize_array(
-            list(map(bytes.__add__, values, repeat(_END_BYTES))), _FRAMED_JSON
-        )
-        framed.validate(full=True)  # The decoder lets invalid UTF-8 through.
-    except ValueError:
-        return None
-    exact = pc.all(pc.equal(framed["end"], _END), min_count=0).as_py()
-    return framed.select(wire.ARROW_SCHEMA.names) if exact else None
+    def refuse(self, rows: list[int], detail: str, reason: Reason = Reason.UNDECODABLE) -> None:
+        for row in rows:
+            self.refused.setdefault(row, Refusal(row, WHOLE_MESSAGE, reason, detail))
 
+    def read(self, writer: Writer, rows: Ints, cells: Ints) -> None:
+        if cells.sum() <= _MAX_CELLS:
+            self._bisect(writer, rows)
+            return
+        fits = cells <= _MAX_CELLS
+        self.refuse(rows[~fits].tolist(), "the message is too large for so wide a schema", Reason.TOO_LARGE)
+        calls = np.cumsum(cells[fits]) // _MAX_CELLS
+        for some in np.split(rows[fits], np.flatnonzero(run_starts(calls)))[1:]:
+            done = len(self._parts)
+            self._bisect(writer, some)
+            # A copy lets go of the writer's other columns.
+            self._parts[done:] = [(at, part.take(np.arange(len(at)))) for at, part in self._parts[done:]]
 
-def _faults(values: list[bytes], rows: list[int], *, read_singly: bool = False) -> Iterator[tuple[int, str]]:
-    if _columns([values[row] for row in rows]) is not None:
-        return
-    if len(rows) <= _READ_SINGLY and not read_singly:
-        faults = {row: detail for row in rows if (detail := _fault(values[row]))}
-        yield from faults.items()
-        yield from _faults(values, [row for row in rows if row not in faults], read_singly=True)
-    elif len(rows) == 1:
-        yield rows[0], "the Avro body is malformed"
-    else:
-        size = -(-len(rows) // _PARTS)
-        for start in range(0, len(rows), size):
-            yield from _faults(values, rows[start : start + size], read_singly=read_singly)
+    def in_order(self) -> pa.RecordBatch:
+        if len(self._parts) == 1 and not self.refused:
+            return self._parts[0][1]
+        source, start = np.zeros(len(self._values), np.int64), 1
+        for rows, _ in self._parts:
+            source[rows] = np.arange(start, start := start + len(rows))
+        source[list(self.refused)] = 0
+        return pa.concat_batches([_EMPTY_MESSAGE, *(part for _, part in self._parts)]).take(source)
 
-
-def _fault(value: bytes) -> str | None:
-    body = io.BytesIO(value[len(wire.HEADER) :])
-    try:
-        fastavro.schemaless_reader(body, _WITHOUT_LOGICAL_TYPES)
-    except UnicodeDecodeError:
-        return "a text is not valid UTF-8"
-    except (EOFError, IndexError, OverflowError, ValueError):
-        return "the Avro body is cut short or malformed"
-    return "bytes follow the Avro body" if body.read(1) else None
+    def _bisect(self, writer: Writer, rows: Ints, *, read_singly: bool = False) -> None:
+        whole = len(rows) == len(self._values)
+        values = self._values if whole else list(map(self._values.__getitem__, rows.tolist()))
+        if decoded := writer.columns(values):
+            self._parts.append((rows, decoded[0]))
+            for faulty, detail in decoded[1]:
+                self.refuse(rows[faulty].tolist(), detail)
+        elif len(rows) <= _READ_SINGLY and not read_singly:
+            faults = list(map(writer.fault, values))
+            for row, fault in zip(rows.tolist(), faults, strict=True):
+                if fault:
+                    self.refuse([row], fault)
+            self._bisect(writer, rows[[not fault for fault in faults]], read_singly=True)
+        elif len(rows) == 1:
+            self.refuse(rows.tolist(), "the Avro body is malformed")
+        else:
+            for some in np.array_split(rows, min(len(rows), _PARTS)):
+                self._bisect(writer, some, read_singly=read_singly)

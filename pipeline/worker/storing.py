@@ -31,7 +31,8 @@ class Storer:
         self._assignment: Assignment | None = None
         self._wait_seconds = _FIRST_WAIT_SECONDS
 
-    def store(self, fetch: Fetch, inbox: Inbox | None) -> None:
+    def store(self, fetch: Fetch, inbox: Inbox | Unavailable | None) -> None:
+        """In place of an inbox comes the outage that kept the fetch from being decoded."""
         assignment = fetch.assignment
         if assignment.revoked or self.stopping.is_set():
             return
@@ -51,14 +52,14 @@ class Storer:
             # A worker back from a pause hears of the rebalance meanwhile, and does not claim them again.
             self._end(assignment, self._services.settings.session_seconds / 4)
         except Unavailable as outage:
-            log.warning("waiting: %s", outage)
-            metrics.retries.inc()
-            self.waiting_for = str(outage)
-            self._end(assignment, self._wait_seconds)
-            self._wait_seconds = min(2 * self._wait_seconds, _LONGEST_WAIT_SECONDS)
+            self._end(assignment, self._note(outage))
 
-    def _advance(self, tenure: Tenure, fetch: Fetch, inbox: Inbox | None) -> None:
+    def _advance(self, tenure: Tenure, fetch: Fetch, inbox: Inbox | Unavailable | None) -> None:
         tenure.check()
+        if isinstance(inbox, Unavailable):  # Nothing was written, so the tenure stands.
+            self.stopping.wait(self._note(inbox))
+            fetch.assignment.cursor = Cursor(tenure.offsets)
+            return
         if inbox is not None:
             tenure.commit(fetch.slices, inbox)
             fetched = {piece.partition: piece.end for piece in fetch.slices}
@@ -68,6 +69,14 @@ class Storer:
         if self.waiting_for:
             log.info("resumed")
         self.waiting_for, self._wait_seconds = "", _FIRST_WAIT_SECONDS
+
+    def _note(self, outage: Unavailable) -> float:
+        """Returns the seconds to wait, which grow with each failure."""
+        log.warning("waiting: %s", outage)
+        metrics.retries.inc()
+        self.waiting_for, seconds = str(outage), self._wait_seconds
+        self._wait_seconds = min(2 * seconds, _LONGEST_WAIT_SECONDS)
+        return seconds
 
     def _end(self, assignment: Assignment, wait_seconds: float) -> None:
         self._tenure = assignment.cursor = None

@@ -1,0 +1,114 @@
+"""A writer: one schema in one framing, and how its values become columns of `wire.ARROW_SCHEMA`."""
+
+import io
+import json
+import secrets
+import struct
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any
+
+import fastavro
+import numpy as np
+import pyarrow as pa
+import pyruhvro
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from pipeline.columns import Ints, as_numpy
+from pipeline.errors import Refused
+from pipeline.messages import layouts, wire
+from pipeline.messages.resolution import Faults, Target, projection
+from pipeline.messages.shapes import Shape, shape_of
+from pipeline.resources import SCHEMAS
+
+REGISTRY_MARKER = b"\x00"
+REGISTRY_HEADER_BYTES = 5
+
+# The decoder takes bare bodies and ignores trailing bytes. So the header is read as two more fields, and a
+# number that no sender can guess is put after each value: it is found only if the body ends exactly there.
+_HEADER_TYPES = {len(wire.HEADER): ("long", "double"), REGISTRY_HEADER_BYTES: ("long", "float")}
+_END = float(secrets.randbits(52))
+_END_BYTES = struct.pack("<d", _END)
+_READER = Target(shape_of([json.dumps(wire.SCHEMA)]), pa.struct(wire.ARROW_SCHEMA))
+
+
+class Writer:
+    """`texts` are as for `shape_of`. Raises `Refused` for a schema that is invalid or incompatible."""
+
+    def __init__(self, texts: Sequence[str], header_bytes: int = REGISTRY_HEADER_BYTES) -> None:
+        shape = shape_of(texts)
+        self._project = projection(shape, _READER)
+        self._header_bytes = header_bytes
+        self._cells_per_value = layouts.cells_per_value(shape)
+        self._cells_per_byte = layouts.cells_per_byte(shape)
+        self._recursive = any(each.type == "cut" for each in shape.walk())
+        self._has_tails = layouts.has_tails(shape)
+
+        framed = Shape("record", [*map(Shape, _HEADER_TYPES[header_bytes]), shape, Shape("double")])
+        # The decoder does not check text, so a string can stand for any bytes.
+        self._framed = json.dumps(layouts.layout(framed, sized_tails=True)).replace('"bytes"', '"string"')
+        self._as_sent = fastavro.parse_schema(layouts.layout(shape))
+        self._with_sized_tails = fastavro.parse_schema(layouts.layout(shape, sized_tails=True))
+        if self._decoded([]) is None:
+            raise Refused("the decoder cannot read its types")
+
+    def cells(self, sizes: Ints) -> Ints:
+        """The most cells of Arrow that values of these sizes can fill."""
+        return (sizes * self._cells_per_byte).astype(np.int64) + self._cells_per_value
+
+    def columns(self, values: list[bytes]) -> tuple[pa.RecordBatch, Faults] | None:
+        """None if any value is malformed."""
+        if (bodies := self._decoded(values)) is None:
+            return None
+        messages, faults = self._project(bodies)
+        return pa.RecordBatch.from_arrays(messages.flatten(), schema=wire.ARROW_SCHEMA), faults
+
+    def fault(self, value: bytes) -> str | None:
+        """What makes one value malformed. It may miss what `columns` finds, and never finds more."""
+        try:
+            self._body(value)
+        except Refused as refusal:
+            return str(refusal)
+        return None
+
+    def _decoded(self, values: list[bytes]) -> pa.Array | None:
+        try:
+            if self._has_tails:
+                values = list(map(self._sized, values))
+            ended = list(map(bytes.__add__, values, repeat(_END_BYTES)))
+            *_, bodies, ends = pyruhvro.deserialize_array(ended, self._framed).columns
+        except (Refused, ValueError):
+            return None
+        return bodies if (as_numpy(ends) == _END).all() else None
+
+    def _body(self, value: bytes) -> Any:
+        body = io.BytesIO(value[self._header_bytes :])
+        try:
+            read = fastavro.schemaless_reader(
+                body, self._as_sent, None, return_record_name=True, handle_unicode_errors="surrogateescape"
+            )
+        except (EOFError, IndexError, OverflowError, ValueError):
+            too_deep = ", or nests a recursive type too deep" if self._recursive else ""
+            raise Refused(f"the Avro body is cut short or malformed{too_deep}") from None
+        if body.read(1):
+            raise Refused("bytes follow the Avro body")
+        return read
+
+    def _sized(self, value: bytes) -> bytes:
+        rewritten = io.BytesIO()
+        rewritten.write(value[: self._header_bytes])
+        fastavro.schemaless_writer(rewritten, self._with_sized_tails, self._body(value))
+        return rewritten.getvalue()
+
+
+def _released() -> dict[bytes, Writer]:
+    writers = {}
+    for path in (SCHEMAS / "avro").glob("*.avsc"):
+        text = path.read_text(encoding="utf-8")
+        digest = fingerprint(to_parsing_canonical_form(json.loads(text)), "CRC-64-AVRO")
+        writers[wire.MARKER + bytes.fromhex(digest)] = Writer([text], len(wire.HEADER))
+    return writers
+
+
+RELEASED = _released()
+"""The writer of each released version, by its single-object header."""
