@@ -7,7 +7,7 @@ MAX_ENTRIES = 200
 """Globs or renamed keys in one block."""
 MAX_WILDCARDS_IN_GLOB = 8
 MAX_EXPRESSIONS = 100
-MAX_TOKENS = 4_000
+MAX_TOKENS = 2_000
 """In all of a flow's expressions together."""
 MAX_READS = 200
 """Keys and other names that expressions read. Each counts once for each block that reads it."""
@@ -15,7 +15,7 @@ MAX_READS = 200
 # At worst, a flow that reads `latest` runs once for each record of a device, so it must be smaller.
 MAX_LATEST_KEYS = 16
 MAX_BLOCKS_WITH_LATEST = 24
-MAX_TOKENS_WITH_LATEST = 800
+MAX_TOKENS_WITH_LATEST = 600
 MAX_READS_WITH_LATEST = 64
 
 MAX_BRACKET_DEPTH = 12

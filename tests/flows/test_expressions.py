@@ -151,8 +151,8 @@ def test_nesting_does_not_multiply_the_work():
 
 
 def test_a_large_expression_on_a_large_batch():
-    table = " ".join(f"WHEN {i} THEN {-i}" for i in range(400))
-    sent = [{"a": i % 400 if i % 999 else "x", "b": i} for i in range(20_000)]
+    table = " ".join(f"WHEN {i} THEN {-i}" for i in range(380))
+    sent = [{"a": i % 380 if i % 999 else "x", "b": i} for i in range(20_000)]
     outcomes = through([{"set": {"a": f"CASE a {table} ELSE a + 1 END"}}], *sent)
     assert [each.values for each in outcomes] == [None if r["a"] == "x" else r | {"a": -r["a"]} for r in sent]
 

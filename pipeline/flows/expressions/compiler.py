@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
+from typing import TypeVar
 
 import polars as pl
 from sqlglot import exp
@@ -20,6 +21,8 @@ from pipeline.flows.expressions.program import Program
 from pipeline.flows.expressions.values import Plan, Value, boolean, either, number
 from pipeline.flows.suggestions import shortened, suggest
 from pipeline.messages.limits import MAX_EXACT_INTEGER
+
+_T = TypeVar("_T")
 
 
 def _comparison(compare: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> functions.Function:
@@ -121,8 +124,8 @@ class Compiler:
                 return boolean(~self._truth(node.this))
             case exp.And() | exp.Or():
                 left, is_and = self._truth(node.this), isinstance(node, exp.And)
-                with plan.only_if((left if is_and else ~left).fill_null(True)):
-                    right = self._truth(node.expression)
+                right, failures = self._guardable(self._truth, node.expression)
+                plan.guard(failures, left.ne_missing(not is_and))
                 return boolean(left & right if is_and else left | right)
             case exp.Is(expression=exp.Null()):
                 return boolean(~self._value(node.this).present())
@@ -178,31 +181,36 @@ class Compiler:
             raise Refused(f"{name} has the wrong number of arguments: write {name}({expected})") from None
         return FUNCTIONS[name](self._plan, *map(self._value, arguments))
 
+    def _guardable(self, compile_: Callable[[exp.Expr], _T], node: exp.Expr) -> tuple[_T, range]:
+        """A part that some rows may not need, and the places of its failures in the plan."""
+        first = len(self._plan.failures)
+        return compile_(node), range(first, len(self._plan.failures))
+
     def _case(
         self, subject: exp.Expr | None, cases: list[tuple[exp.Expr, exp.Expr]], default: exp.Expr | None
     ) -> Value:
-        plan, choices, open_ = self._plan, [], pl.lit(True)
-        compared = self._value(subject) if subject else None
-        for test, result in cases:
-            with plan.only_if(open_):
-                holds = operators.equal(plan, compared, self._value(test)) if compared else self._truth(test)
-            taken = plan.shared(open_ & holds.fill_null(False))
-            with plan.only_if(taken):
-                choices.append((taken, self._value(result)))
-            open_ = plan.shared(open_ & ~holds.fill_null(False))
-        if default:
-            with plan.only_if(open_):
-                choices.append((open_, self._value(default)))
-        return operators.chosen(choices)
+        plan, compared = self._plan, self._value(subject) if subject else None
+
+        def holds(test: exp.Expr) -> pl.Expr:
+            return operators.equal(plan, compared, self._value(test)) if compared else self._truth(test)
+
+        tests = [self._guardable(holds, test) for test, _ in cases]
+        results = [
+            self._guardable(self._value, result) for result in (*(r for _, r in cases), default) if result
+        ]
+        choice = operators.first_true(plan, [test for test, _ in tests])
+        for i, (_, failures) in enumerate(tests[1:], 1):
+            plan.guard(failures, choice >= i)
+        for i, (_, failures) in enumerate(results):
+            plan.guard(failures, choice == i)
+        return operators.chosen([(choice == i, value) for i, (value, _) in enumerate(results)])
 
     def _coalesce(self, arguments: Sequence[exp.Expr]) -> Value:
-        choices, open_ = [], pl.lit(True)
-        for argument in arguments:
-            with self._plan.only_if(open_):
-                value = self._value(argument)
-            choices.append((open_, value))
-            open_ = self._plan.shared(open_ & ~value.present())
-        return operators.chosen(choices)
+        results = [self._guardable(self._value, argument) for argument in arguments]
+        choice = operators.first_true(self._plan, [value.present() for value, _ in results[:-1]])
+        for i, (_, failures) in enumerate(results[1:], 1):
+            self._plan.guard(failures, choice >= i)
+        return operators.chosen([(choice == i, value) for i, (value, _) in enumerate(results)])
 
 
 def _number_literal(digits: str) -> Value:

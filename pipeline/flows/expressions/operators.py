@@ -77,6 +77,12 @@ def _common_types(plan: Plan, left: Value, right: Value, allowed: list[Type]) ->
     return types
 
 
+def first_true(plan: Plan, conditions: Sequence[pl.Expr]) -> pl.Expr:
+    """The place of the first condition that is true in each row, or else the place after the last."""
+    places = [pl.when(each).then(pl.lit(i, pl.Int16)) for i, each in enumerate(conditions)]
+    return plan.shared(pl.coalesce(*places, pl.lit(len(places), pl.Int16)))
+
+
 def chosen(choices: Sequence[tuple[pl.Expr, Value]]) -> Value:
     """In each row, the value whose condition is true. At most one is."""
     parts = {

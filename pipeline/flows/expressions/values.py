@@ -1,7 +1,6 @@
 """Values of an expression as Polars expressions, and the plan that gathers what they need."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -84,7 +83,6 @@ class Plan:
         self.text_work: Size = {}
         self.place = ""
         self._stage_of: dict[str, int] = {}
-        self._reached: pl.Expr | None = None
 
     def shared(self, expression: pl.Expr) -> pl.Expr:
         """Something to use in place of an expression any number of times.
@@ -100,17 +98,14 @@ class Plan:
         self.stages[stage].append(expression.alias(name))
         return pl.col(name)
 
-    @contextmanager
-    def only_if(self, condition: pl.Expr) -> Iterator[None]:
-        """What is compiled inside can fail only the rows for which the condition is true."""
-        outer = self._reached
-        self._reached = self.shared(condition if outer is None else outer & condition)
-        yield
-        self._reached = outer
+    def guard(self, failures: range, reached: pl.Expr) -> None:
+        """Let these failures count only in the rows that reach their part of the expression."""
+        for i in failures:
+            failed, detail = self.failures[i]
+            self.failures[i] = reached & failed, detail
 
     def fail(self, condition: pl.Expr, problem: str) -> None:
-        reached = condition if self._reached is None else self._reached & condition
-        self.failures.append((reached, f"{self.place}: {problem}"))
+        self.failures.append((condition, f"{self.place}: {problem}"))
 
     def spend(self, *sizes: Size, factor: float = 1) -> None:
         self.text_work = total(self.text_work, total(*sizes, factor=factor))
