@@ -18,7 +18,7 @@ Faults = list[tuple[Ints, str]]
 Projection = Callable[[pa.Array], tuple[pa.Array, Faults]]
 
 _PROMOTIONS = {"long": {"int"}, "double": {"int", "long", "float"}, "string": {"bytes"}}
-_PER_MILLISECOND = {"None": 1, "timestamp-millis": 1, "timestamp-micros": 10**3, "timestamp-nanos": 10**6}
+_PER_MILLISECOND = {"": 1, "timestamp-millis": 1, "timestamp-micros": 10**3, "timestamp-nanos": 10**6}
 
 
 class Target(NamedTuple):
@@ -56,12 +56,11 @@ def _mismatch(written: Shape, target: Target) -> Refused:
 
 
 def _record(written: Shape, target: Target) -> Projection:
-    places = {each["name"]: place for place, each in enumerate(written.definition["fields"])}
+    places = {name: place for place, name in enumerate(written.labels)}
+    defaults = target.shape.defaults
     steps: list[tuple[int | None, Projection]] = []
-    for each, shape, arrow in zip(
-        target.shape.definition["fields"], target.shape.parts, target.type, strict=True
-    ):
-        default = pa.array([each["default"]], arrow.type) if "default" in each else None
+    for shape, arrow in zip(target.shape.parts, target.type, strict=True):
+        default = pa.array([defaults[arrow.name]], arrow.type) if arrow.name in defaults else None
         inner = Target(shape, arrow.type, f"{target.path}.{arrow.name}".lstrip("."), default)
         if (place := places.get(arrow.name)) is not None:
             steps.append((place, projection(written.parts[place], inner)))
@@ -137,10 +136,8 @@ def _union(written: Shape, target: Target) -> Projection:
 
 
 def _enum(written: Shape, target: Target) -> Projection:
-    known = target.shape.definition["symbols"]
-    symbols = pa.array(
-        [each if each in known else None for each in written.definition["symbols"]], pa.string()
-    )
+    known = target.shape.labels
+    symbols = pa.array([each if each in known else None for each in written.labels], pa.string())
     detail = f"{target} is none of {', '.join(known)}"
 
     def project(column: pa.Array) -> tuple[pa.Array, Faults]:
@@ -153,7 +150,7 @@ def _enum(written: Shape, target: Target) -> Projection:
 
 def _timestamp(written: Shape, target: Target) -> Projection:
     """Avro would read microseconds as milliseconds."""
-    unit = str(written.definition.get("logicalType"))
+    unit = written.logical_type
     if unit not in _PER_MILLISECOND:
         raise Refused(f"{target} is a {unit:.60}, which is not an instant in UTC")
     return lambda column: (pa.array(as_numpy(column) // _PER_MILLISECOND[unit]).view(target.type), [])

@@ -1,9 +1,9 @@
 """An Avro schema as a finite tree, with named types written out and recursion unrolled."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
 
 import fastavro
 import msgspec
@@ -22,20 +22,15 @@ _PRIMITIVES = frozenset({"null", "boolean", "int", "long", "float", "double", "b
 class Shape:
     type: str
     """Avro's name for it, `union`, or `cut` where recursion goes no further."""
-    parts: list["Shape"] = field(default_factory=list)
+    parts: Sequence["Shape"] = ()
     """A record's fields, a union's branches, or the one type that an array or map holds."""
-    definition: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def name(self) -> str:
-        """Without its namespace, which resolution ignores."""
-        return str(self.definition.get("name", "")).rpartition(".")[2]
-
-    @property
-    def least_bytes(self) -> int:
-        if self.type == "record":
-            return sum(part.least_bytes for part in self.parts)
-        return int({"null": 0, "fixed": self.definition.get("size")}.get(self.type, 1) or 0)
+    name: str = ""
+    """Without its namespace, which resolution ignores."""
+    labels: Sequence[str] = ()
+    """The names of a record's fields, or an enum's symbols."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    logical_type: str = ""
+    least_bytes: int = 1
 
     def walk(self) -> Iterator["Shape"]:
         yield self
@@ -77,7 +72,7 @@ class _Unroller:
     def __init__(self, named: dict[str, Any], recursions: int) -> None:
         self._named, self._recursions, self._types = named, recursions, 0
 
-    def shape(self, schema: Any, parents: tuple[Any, ...]) -> Shape:
+    def shape(self, schema: Any, parents: tuple[str, ...]) -> Shape:
         if isinstance(schema, str):
             if parents.count(schema) >= self._recursions:
                 return Shape("cut")
@@ -87,26 +82,42 @@ class _Unroller:
                 raise Refused(f"a union has over {MAX_BRANCHES} branches")
             schema = {"type": "union", "branches": schema}
         kind = "record" if schema["type"] == "error" else schema["type"]
+        name = schema["name"] if kind in ("record", "enum", "fixed") else ""
         self._count(1, len(parents))
-        inner = []
+        shape = Shape(kind, name=name.rpartition(".")[2], logical_type=str(schema.get("logicalType", "")))
+
+        def parts(*schemas: Any) -> list[Shape]:
+            return [self.shape(each, (*parents, name)) for each in schemas]
+
         match kind:
             case "record":
-                inner = [each["type"] for each in schema["fields"]]
+                fields = parts(*(each["type"] for each in schema["fields"]))
+                return replace(
+                    shape,
+                    parts=fields,
+                    labels=msgspec.convert([each["name"] for each in schema["fields"]], list[str]),
+                    defaults={
+                        each["name"]: each["default"] for each in schema["fields"] if "default" in each
+                    },
+                    least_bytes=sum(each.least_bytes for each in fields),
+                )
             case "union":
-                inner = schema["branches"]
-            case "array":
-                inner = [schema["items"]]
+                return replace(shape, parts=parts(*schema["branches"]))
             case "map":
-                inner = [schema["values"]]
-            case "fixed" if type(schema["size"]) is int and schema["size"] >= 0:
-                self._count(schema["size"] // 4, len(parents))
-            case _ if kind != "enum" and kind not in _PRIMITIVES:
-                raise ValueError(f"a {kind} is wrongly defined")
-        parents = (*parents, schema.get("name") if kind == "record" else None)
-        shape = Shape(kind, [self.shape(each, parents) for each in inner], schema)
-        if kind == "array" and not shape.parts[0].least_bytes:
-            raise Refused("an array's items take no bytes, so a few bytes could stand for billions of them")
-        return shape
+                return replace(shape, parts=parts(schema["values"]))
+            case "array":
+                if not (items := parts(schema["items"]))[0].least_bytes:
+                    raise Refused("an array's items take no bytes, so a few bytes could stand for billions")
+                return replace(shape, parts=items)
+            case "enum":
+                return replace(shape, labels=msgspec.convert(schema["symbols"], list[str]))
+            case "fixed":
+                size = msgspec.convert(schema["size"], Annotated[int, msgspec.Meta(ge=0)])
+                self._count(size // 4, len(parents))
+                return replace(shape, least_bytes=size)
+        if kind not in _PRIMITIVES:
+            raise ValueError(f"{kind} is not a type")
+        return replace(shape, least_bytes=int(kind != "null"))
 
     def _count(self, types: int, depth: int) -> None:
         self._types += types

@@ -1,10 +1,12 @@
 """Random compatible schemas, mixed in one batch, must read as fastavro resolves them."""
 
 import itertools
+import json
 import random
 
 import pytest
 
+from pipeline.errors import Refused
 from pipeline.messages import wire
 from tests.writers.schemas import NOW, array_of, bare, decoded, framed, map_of, message, record_type, resolved
 
@@ -170,3 +172,27 @@ def test_damaged_values_harm_no_neighbour_and_are_judged_alike_in_any_batch(seed
     assert repr(decoded([value for value, _ in accepted], schemas)) == repr([each for _, each in accepted])
     refused = [value for value, each in zip(values, read, strict=True) if isinstance(each, str)]
     assert all(isinstance(each, str) for each in decoded(refused, schemas))
+
+
+def test_a_damaged_schema_is_refused_or_read_and_never_raises():
+    chance, refused = random.Random(0), 0
+    junk = [None, -1, 1.5, "", "null", "Record", "DeviceMessage", [], {}, [["long"]], ["null", "null"]]
+    junk += [
+        {"type": kind, "name": "Kind"} for kind in ("map", "record", "enum", "fixed", "union", "cut", {})
+    ]
+
+    def places(node):
+        for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+            yield node, key
+            yield from places(node[key])
+
+    for _ in range(1000):
+        schema, make = Author(chance).message()
+        value, schema = framed(1, bare(schema), make()), json.loads(json.dumps(schema))
+        owner, key = chance.choice(list(places(schema)))
+        owner[key] = chance.choice(junk)
+        try:
+            assert decoded([value, wire.encode(message()), value[:-1]], {1: schema})[1] == message()
+        except Refused:
+            refused += 1
+    assert 100 < refused < 950
