@@ -28,7 +28,7 @@ def inspect(texts: pa.Array) -> pa.RecordBatch:
     value is a number that a double holds.
     """
     codes, distinct = encoded(pc.utf8_trim(texts, " \t\r\n"))
-    depth, number = np.array(list(map(_depth_and_number, distinct.to_pylist()))).reshape(-1, 2).T
+    depth, number = np.array(list(map(_depth_and_number, distinct.to_pylist())), np.float64).reshape(-1, 2).T
     columns = {
         "text": distinct,
         "valid": depth >= 0,

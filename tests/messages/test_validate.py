@@ -76,3 +76,7 @@ def test_what_is_no_value_is_skipped_and_counted():
     assert result.skipped_values == 3
     assert records.numbers.value.to_pylist() == [1, 2.5]
     assert records.others.value.to_pylist() == [str(2**53 + 1)]
+
+
+def test_json_integers_join_the_other_numbers():
+    assert checked(GOOD | {"json": {"b": "2"}}).records.numbers.value.to_pylist() == [1, 2]
