@@ -6,7 +6,6 @@ import resource
 import sys
 from contextlib import closing
 
-import uvloop
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
@@ -38,11 +37,11 @@ def main(folder: str, port: str) -> None:
     _allow_open_files()
     logging.getLogger("aiohttp.server").addFilter(_without_request_text)
     with closing(Engine()) as engine:
+        # Not on uvloop, which closes a pipe twice: the second time, it may be one of the engine's files.
         web.run_app(
             Endpoint(engine, USER, password).application(),
             host=HOST,
             port=int(port),
-            loop=uvloop.new_event_loop(),
             print=lambda _: print(ClickHouseServer.ready_text, flush=True),
             access_log=None,
             shutdown_timeout=5,
