@@ -13,11 +13,9 @@ from pipeline.batch.duplicates import after_a_twin
 from pipeline.batch.inbox import Inbox
 from pipeline.batch.senders import Senders
 from pipeline.columns import Ints, Mask, as_numpy, encoded, grouped, offsets_of, run_starts, stable_order
-from pipeline.control.state import ControlState, Timeline
+from pipeline.control.state import ROOT, ControlState, Timeline
 from pipeline.flows import Flow, FlowInput, FlowOutput, Latest, Saved
 from pipeline.messages.records import Points, Records
-
-ROOT = "root"
 
 _parsed = lru_cache(maxsize=4096)(flows.parse)
 

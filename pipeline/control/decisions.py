@@ -4,8 +4,11 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from pipeline.control import events
-from pipeline.control.state import ControlState, Homes, Timeline
+from pipeline.control.state import ROOT, ControlState, Homes, Timeline
 from pipeline.store.facts import Fact
+
+MAX_FLOWS = 100
+"""In force in one organisation, beside its root flow."""
 
 
 def decide(state: ControlState, event: events.Event, sequence: int, at_ms: int) -> list[Fact]:
@@ -25,7 +28,7 @@ def _facts(state: ControlState, event: events.Event, sequence: int, at_ms: int) 
         case events.AddKeys(keys):
             return _new_keys(state, keys)
         case events.SaveFlow(org, name, source) if org in state.orgs:
-            return [Fact("flow", org, name, len(state.flows.get(org, {}).get(name, ())) + 1, source)]
+            return _flow(state, org, name, source)
         case events.SetProfile(org, device, profile) if org in state.orgs:
             return _profile(state, org, device, profile)
         case events.DeleteDevice(org, device) if org in state.orgs:
@@ -53,6 +56,14 @@ def _new_keys(state: ControlState, keys: list[tuple[str, str]]) -> list[Fact]:
             added[org] = added.get(org, 0) + 1
             facts.append(Fact("key", org, name, len(state.key_ids[org]) + added[org]))
     return facts
+
+
+def _flow(state: ControlState, org: str, name: str, source: str) -> list[Fact]:
+    flows = state.flows.get(org, {})
+    others = sum(bool(changes.current) for other, changes in flows.items() if other not in (name, ROOT))
+    if name != ROOT and others >= MAX_FLOWS:
+        return []
+    return [Fact("flow", org, name, len(flows.get(name, ())) + 1, source)]
 
 
 def _profile(state: ControlState, org: str, device: str, profile: str) -> list[Fact]:

@@ -11,6 +11,9 @@ from pipeline.control.events import Org
 from pipeline.errors import NotFound
 from pipeline.store.facts import Fact
 
+ROOT = "root"
+"""The flow of every device whose profile has none."""
+
 
 class Change(NamedTuple):
     at_ms: int
