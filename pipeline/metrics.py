@@ -66,6 +66,20 @@ stage_duration = _histogram("stage_duration_seconds", "Time that a batch spends 
 store_delay = _histogram(
     "store_delay_seconds", "From arrival to commit, for each batch's oldest message.", buckets=_DELAY_SECONDS
 )
+window_events = _gauge("window_events", "Recent events held in memory.")
+window_series = _gauge("window_series", "Series that have a recent event in memory.")
+erased_events = _counter(
+    "erased_events", "Recent events erased, from memory or the database, by count or age.", "place", "by"
+)
+collector_success = _gauge(
+    "collector_last_success_timestamp_seconds", "When this worker last collected the database; 0 if never."
+)
+deletions_pending = _gauge("deletions_pending", "Deleted devices whose bytes are still on disk.")
+deletions_completed = _counter("deletions_completed", "Deleted devices whose bytes have left the disk.")
+oldest_deletion = _gauge("oldest_pending_deletion_seconds", "The age of the oldest pending deletion.")
 
+for _place in ("memory", "database"):
+    for _by in ("count", "age"):
+        erased_events.labels(_place, _by)
 for _reason in Reason:
     dead_letters.labels(_reason)

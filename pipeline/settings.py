@@ -56,8 +56,12 @@ class Settings(BaseSettings):
     partitions: PositiveInt = Field(8, description="Partitions that `migrate` gives a new messages topic.")
 
     max_data: PositiveInt = Field(30, le=10_000, description="maxData: most events kept for each series.")
-    forget_time: PositiveInt = Field(3600, description="forgetTime: seconds for which an event is kept.")
-    forget_period: PositiveInt = Field(300, description="forgetPeriod: seconds between database checks.")
+    forget_time: PositiveInt = Field(
+        3600, le=10**9, description="forgetTime: seconds for which an event is kept."
+    )
+    forget_period: PositiveInt = Field(
+        300, le=10**9, description="forgetPeriod: seconds between database checks."
+    )
     online_seconds: PositiveInt = Field(600, description="Silence after which a device is offline.")
 
     batch_messages: PositiveInt = Field(50_000, description="Messages that fill a worker's batch.")

@@ -9,7 +9,8 @@ from pipeline.batch.key_ids import Numbered
 from pipeline.batch.senders import Senders
 from pipeline.columns import Ints, Mask, as_numpy, offsets_of, rank_in_run, run_starts, spans
 from pipeline.messages.records import Points
-from pipeline.state.memory import Events, Memory
+from pipeline.state.memory import Memory
+from pipeline.state.windows import Events
 from pipeline.store.journal import ATTRIBUTES, OLD_READING, READING, journal_rows
 
 

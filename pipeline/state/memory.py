@@ -1,37 +1,32 @@
 """What a worker remembers of its devices: a fast copy of ClickHouse, filled as devices turn up."""
 
-from collections.abc import Collection, Sequence
-from itertools import repeat
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from itertools import compress, repeat
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.columns import Floats, Ints, Mask, as_numpy, grown, run_starts, stable_order
 from pipeline.state.values import Texts, cells_of
+from pipeline.state.windows import Events, Windows
 
 NONE = -1
 
-
-class Events(NamedTuple):
-    """Data points by series."""
-
-    series: Ints
-    ts: Ints
-    reading: Ints
-    """The record that each belongs to. A device's records are numbered by timestamp, then by arrival."""
-    cell: Floats
+_KEY_BITS = 0xFFFFFFFF
+_WINDOW_COLUMNS = ["key_id", "ts", "value", "text"]
 
 
 class Memory:
     """Each device has a slot and each series a number, which index the arrays."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_data: int, forget_seconds: int) -> None:
         self.texts = Texts()
+        self.windows = Windows(max_data, forget_seconds)
         self._slots: dict[str, int] = {}
         self._slot_count = 0
         self._life = np.zeros(1, np.int64)
         self._newest_ms = np.zeros(0, np.int64)
+        self._lacks_windows = np.zeros(0, bool)  # The store may have events from before the device's slot.
         self._series_codes = np.array([np.iinfo(np.int64).max])  # Sorted. The last entry ends every search.
         self._series_numbers = np.array([NONE], np.int32)
         self._latest_ms = np.zeros(0, np.int64)
@@ -48,6 +43,7 @@ class Memory:
             self._life = grown(self._life, self._slot_count, 0)
             self._life[slots[rows]] = life[rows]
             self._newest_ms = grown(self._newest_ms, self._slot_count, NONE)
+            self._lacks_windows = grown(self._lacks_windows, self._slot_count, False)
         return slots, new
 
     def load_latest(self, slots: Ints, latest: pa.RecordBatch) -> None:
@@ -58,6 +54,32 @@ class Memory:
             Events(series, ts, np.arange(len(ts)), cells_of(latest["value"], latest["text"], self.texts))
         )
         self.note_readings(slots, ts)
+        self._lacks_windows[slots] = True
+
+    def knows(self, key: str, life: int) -> bool:
+        return key in self._slots and bool(self._life[self._slots[key]] == life)
+
+    def has_windows(self, key: str, life: int) -> bool:
+        return self.knows(key, life) and not self._lacks_windows[self._slots[key]]
+
+    def load_windows(self, key: str, stored: pa.Table, now_ms: int) -> None:
+        """Replace a known device's windows with the stored ones, given as `recent` gives them."""
+        slot = self._slots[key]
+        key_ids, ts, values, texts = (stored[name].combine_chunks() for name in _WINDOW_COLUMNS)
+        series = self.series(np.full(len(ts), slot), as_numpy(key_ids))
+        self.windows.clear(self._series_of(slot)[1])
+        cells = cells_of(values, texts, self.texts)
+        self.windows.add(Events(series, as_numpy(ts), np.arange(len(ts)), cells), now_ms)
+        self._lacks_windows[slot] = False
+
+    def recent(self, key: str, now_ms: int) -> pa.Table:
+        """The events held for a device, by key id and oldest first. `text` is empty for a number."""
+        key_ids, series = self._series_of(self._slots[key])
+        events = self.windows.held(series)
+        key_ids = np.repeat(key_ids.astype(np.uint32), self.windows.rings.count[series])
+        values = np.where(np.isnan(events.cell), 0, events.cell)
+        columns = [key_ids, events.ts, values, self.texts.read(events.cell).fill_null("")]
+        return pa.table(columns, _WINDOW_COLUMNS).filter(events.ts >= self.windows.horizon_ms(now_ms))
 
     def newest_ms(self, slots: Ints) -> Ints:
         """The timestamp of each device's newest stored record, or `NONE`."""
@@ -84,6 +106,7 @@ class Memory:
             self._series_numbers = np.insert(self._series_numbers, places, count + np.arange(len(codes)))
             self._latest_ms = grown(self._latest_ms, count + len(codes), NONE)
             self._latest_cell = grown(self._latest_cell, count + len(codes), 0)
+            self.windows.rings.reserve(count + len(codes))
             series[new] = self.find(slots[new], key_ids[new])
         return series
 
@@ -109,14 +132,52 @@ class Memory:
     def devices(self) -> Collection[str]:
         return self._slots.keys()
 
-    def device(self, key: str) -> dict[int, int]:
-        """The numbers of a device's series, by key id. Raises `KeyError` if it is not in memory."""
-        slot = self._slots[key]
-        rows = slice(*np.searchsorted(self._series_codes, [slot << 32, (slot + 1) << 32]))
-        key_ids = self._series_codes[rows] & 0xFFFFFFFF
-        return dict(zip(key_ids.tolist(), self._series_numbers[rows].tolist(), strict=True))
-
     def tidy(self) -> None:
         """Call it between batches: cells held elsewhere lose their meaning."""
         if self.texts.wasteful:
-            self.texts.keep_only(self._latest_cell)
+            self.texts.keep_only(self._latest_cell, self.windows.rings.cells)
+
+    def collect(self, lives: Mapping[str, int], now_ms: int) -> int:
+        """Erase expired events, and return their number. Call it between batches: series get new numbers.
+
+        Devices that are silent, or no longer in the life that `lives` gives, are forgotten whole.
+        """
+        expired = self.windows.expire(now_ms)
+        slots = np.fromiter(self._slots.values(), np.int64, len(self._slots))
+        kept = np.zeros(self._slot_count, bool)
+        kept[slots] = self._newest_ms[slots] >= self.windows.horizon_ms(now_ms)
+        for key in lives.keys() & self._slots.keys():
+            kept[self._slots[key]] &= self.knows(key, lives[key])
+        if not kept.all():
+            self._keep_only(kept, slots)
+        self.windows.rings.compact()
+        self.texts.keep_only(self._latest_cell, self.windows.rings.cells)
+        return expired
+
+    def _keep_only(self, kept: Mask, slots: Ints) -> None:
+        new_slot = np.cumsum(kept) - 1
+        keys = compress(self._slots, kept[slots].tolist())
+        self._slots = dict(zip(keys, new_slot[slots[kept[slots]]].tolist(), strict=True))
+        self._slot_count = len(self._slots)
+        self._life = np.append(self._life[: len(kept)][kept], 0)  # `NONE` must be a valid index.
+        self._newest_ms = self._newest_ms[: len(kept)][kept]
+        self._lacks_windows = self._lacks_windows[: len(kept)][kept]
+
+        codes, series = self._series_codes[:-1], self._series_numbers[:-1]
+        stays = kept[codes >> 32]
+        self.windows.clear(series[~stays])
+        codes, kept_series = codes[stays], np.zeros(len(series), bool)
+        kept_series[series[stays]] = True
+        new_series = np.cumsum(kept_series) - 1
+        self._series_codes = np.append(
+            new_slot[codes >> 32] << 32 | codes & _KEY_BITS, self._series_codes[-1]
+        )
+        self._series_numbers = np.append(new_series[series[stays]], NONE).astype(np.int32)
+        self._latest_ms = self._latest_ms[: len(series)][kept_series]
+        self._latest_cell = self._latest_cell[: len(series)][kept_series]
+        self.windows.rings.keep_only(kept_series)
+
+    def _series_of(self, slot: int) -> tuple[Ints, Ints]:
+        """A device's key ids, in order, and the series of each."""
+        rows = slice(*np.searchsorted(self._series_codes, [slot << 32, (slot + 1) << 32]))
+        return self._series_codes[rows] & _KEY_BITS, self._series_numbers[rows]

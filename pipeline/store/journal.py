@@ -32,6 +32,7 @@ _COLUMNS = {
     "revision": (pa.uint32(), "UInt32"),
     "fingerprint": (pa.uint64(), "UInt64"),
     "moves_latest": (pa.uint8(), "Bool"),
+    "is_recent": (pa.uint8(), "Bool"),
     "number_ids": (pa.list_(pa.field("item", pa.uint32(), False)), "Array(UInt32)"),
     "number_values": (pa.list_(pa.field("item", pa.float64(), False)), "Array(Float64)"),
     "other_ids": (pa.list_(pa.field("item", pa.uint32(), False)), "Array(UInt32)"),
@@ -89,7 +90,7 @@ _UNCOMMITTED = """
 
 _WRITES_UNDER_WAY = """
     SELECT query_id FROM system.processes
-    WHERE Settings['log_comment'] = 'tidemark batch' AND current_database = currentDatabase()
+    WHERE Settings['log_comment'] = {comment:String} AND current_database = currentDatabase()
 """
 _WAIT_SECONDS = 5.0
 
@@ -191,15 +192,17 @@ class Journal:
             raise
 
 
-def wait_for_writes_under_way(store: Store) -> None:
+def wait_for_writes_under_way(
+    store: Store, comment: str = _WRITE["log_comment"], seconds: float = _WAIT_SECONDS
+) -> None:
     """A write checks its epoch once it is listed here, so those that start later see every earlier fact."""
-    deadline = time.monotonic() + _WAIT_SECONDS
-    earlier = {row["query_id"] for row in store.rows(_WRITES_UNDER_WAY)}
+    deadline = time.monotonic() + seconds
+    earlier = {row["query_id"] for row in store.rows(_WRITES_UNDER_WAY, {"comment": comment})}
     while earlier:
         if time.monotonic() > deadline:
             raise Unavailable("ClickHouse is still running an earlier write")
         time.sleep(0.05)
-        earlier &= {row["query_id"] for row in store.rows(_WRITES_UNDER_WAY)}
+        earlier &= {row["query_id"] for row in store.rows(_WRITES_UNDER_WAY, {"comment": comment})}
 
 
 def _not_yet_in(table: str, place: str, key: str) -> str:

@@ -7,11 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import faust
+import numpy as np
+import pyarrow as pa
 from faust.app.base import BootStrategy
 
 from pipeline import metrics
 from pipeline.batch.inbox import Inbox, read_slices
+from pipeline.broker.registry import Registry
 from pipeline.broker.topics import MESSAGES, topic_name
+from pipeline.control.owners import WindowRequest
+from pipeline.errors import Unavailable
 from pipeline.state.memory import Memory
 from pipeline.worker.consumer_config import group_id
 from pipeline.worker.faust_internals import BatchConsumer, BatchTransport, TablesWithoutChangelogs
@@ -19,10 +24,12 @@ from pipeline.worker.fetches import Fetch
 from pipeline.worker.storing import Storer
 from pipeline.worker.tables import SeriesStore, SeriesTable
 from pipeline.worker.tenure import Services
+from pipeline.worker.windows import collect_memory, owns, recall_windows
 
 T = TypeVar("T")
 
 _STALL_SECONDS = 300
+_MOST_READS_WAITING = 8  # They take turns with batches. The database answers the rest.
 
 
 class _ConsumerOnly(BootStrategy):
@@ -51,27 +58,32 @@ class Worker(faust.App):
         self.transport = BatchTransport(self.conf.broker, self, loop=self.loop)
         self.series = SeriesTable(self, name="series")
         self.tables.add(self.series)
+        # Faust makes these on first use, and two threads that got there together would each make their own.
+        self.fetcher = cast(BatchConsumer, self.consumer)
+        self._series_store = cast(SeriesStore, self.series.data)
         self.storer = Storer(services, address, self._fresh_memory)
         self.failure: asyncio.Future[None] = self.loop.create_future()
         """Gets the exception that should end the process."""
         self._decoding, self._storing = ThreadPoolExecutor(1, "decode"), ThreadPoolExecutor(1, "store")
+        self._services, self._address = services, address
+        self._reads = asyncio.Semaphore(_MOST_READS_WAITING)
+        metrics.window_events.set_function(lambda: self._memory.windows.rings.count.sum())
+        metrics.window_series.set_function(lambda: float(np.count_nonzero(self._memory.windows.rings.count)))
 
+        url = settings.schema_registry
+        registry = Registry(url.get_secret_value(), self.storer.stopping) if url else None
         decoded: Any = self.channel()
 
         @self.agent(self.topic(topic_name(settings, MESSAGES), acks=False), name="decode")
         async def decode(fetches: AsyncIterable[Fetch]) -> None:
             async for fetch in fetches:
-                await decoded.put((fetch, await self._in(self._decoding, _read, fetch)))
+                await decoded.put((fetch, await self._in(self._decoding, _read, fetch, registry)))
 
         @self.agent(decoded, name="store")
-        async def store(batches: AsyncIterable[tuple[Fetch, Inbox | None]]) -> None:
+        async def store(batches: AsyncIterable[tuple[Fetch, Inbox | Unavailable | None]]) -> None:
             async for fetch, inbox in batches:
                 await self._in(self._storing, self.storer.store, fetch, inbox)
                 fetch.assignment.room.release()
-
-    @property
-    def fetcher(self) -> BatchConsumer:
-        return cast(BatchConsumer, self.consumer)
 
     @property
     def alive(self) -> bool:
@@ -85,14 +97,54 @@ class Worker(faust.App):
             return self.storer.waiting_for or "joining the consumer group"
         return "claiming partitions" if assignment.partitions and assignment.cursor is None else ""
 
+    @property
+    def keeps_house(self) -> bool:
+        assignment = self.fetcher.current
+        return assignment is not None and assignment.cursor is not None and 0 in assignment.partitions
+
+    async def windows(self, request: WindowRequest) -> pa.Table | None:
+        """None unless they are sure to be current. It runs between batches, when memory equals the store."""
+        if self._reads.locked() or not self._owns(request):
+            return None
+        async with self._reads:
+            return await self._in(self._storing, self._read_windows, request)
+
+    async def collect_for_ever(self) -> None:
+        while True:
+            await asyncio.sleep(self._services.settings.forget_period)
+            await self._in(self._storing, lambda: collect_memory(self._memory, self._services.control.state))
+
+    def fail(self, error: BaseException) -> None:
+        self.storer.stopping.set()
+        if not self.failure.done():
+            self.failure.set_exception(error)
+
     async def finish_batch(self) -> None:
         self.storer.stopping.set()
         await self.loop.run_in_executor(self._storing, time.monotonic)  # Queues behind the batch in hand.
 
+    @property
+    def _memory(self) -> Memory:
+        return self._series_store.memory
+
     def _fresh_memory(self) -> Memory:
-        store = cast(SeriesStore, self.series.data)
-        store.reset_state()
-        return store.memory
+        self._series_store.reset_state()
+        return self._memory
+
+    def _owns(self, request: WindowRequest) -> bool:
+        state = self._services.control.state
+        return not self.storer.stopping.is_set() and owns(request, self.fetcher.current, state, self._address)
+
+    def _read_windows(self, request: WindowRequest) -> pa.Table | None:
+        memory = self._memory
+        if not self._owns(request):
+            return None
+        try:
+            recall_windows(self._services.store, memory, request)
+        except Unavailable:
+            return None
+        held = self.series.get(request.key) if memory.has_windows(request.key, request.life) else None
+        return held if self._memory is memory else None  # A rebalance empties the table from another thread.
 
     async def _in(self, thread: ThreadPoolExecutor, work: Callable[..., T], *arguments: Any) -> T:
         try:
@@ -100,15 +152,15 @@ class Worker(faust.App):
         except asyncio.CancelledError:
             raise
         except BaseException as error:
-            # Faust would skip the event and carry on.
-            self.storer.stopping.set()
-            if not self.failure.done():
-                self.failure.set_exception(error)
+            self.fail(error)  # Faust would skip the event and carry on.
             raise
 
 
-def _read(fetch: Fetch) -> Inbox | None:
+def _read(fetch: Fetch, registry: Registry | None) -> Inbox | Unavailable | None:
     if not fetch.slices or fetch.assignment.revoked:
         return None
     with metrics.stage_duration.labels("decode").time():
-        return read_slices(fetch.slices)
+        try:
+            return read_slices(fetch.slices, registry.writer if registry else None)
+        except Unavailable as outage:
+            return outage

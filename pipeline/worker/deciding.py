@@ -20,7 +20,8 @@ from pipeline.control.log import ControlLog
 from pipeline.flows import FlowOutput
 from pipeline.messages.records import Records
 from pipeline.metrics import stage_duration
-from pipeline.state.memory import Events, Memory
+from pipeline.state.memory import Memory
+from pipeline.state.windows import Events
 from pipeline.store.clickhouse import Store
 from pipeline.worker.recall import Recall
 
@@ -72,6 +73,7 @@ class Decider:
             "revision": saves.revisions(readings, standing.revision),
             "fingerprint": admitted.fingerprint[readings.rows],
             "moves_latest": moves_latest,
+            "is_recent": readings.ts >= memory.windows.horizon_ms(now_ms),
         }
         rows = [
             saves.reading_rows(readings, senders, standing.ages.old, columns),

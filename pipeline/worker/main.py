@@ -15,7 +15,9 @@ from pipeline.errors import Refused, Unavailable
 from pipeline.settings import Settings
 from pipeline.store.clickhouse import Store
 from pipeline.store.migrations import require_current
+from pipeline.store.windows import publish_limits
 from pipeline.worker.app import Worker
+from pipeline.worker.housekeeping import Housekeeper
 from pipeline.worker.lag import Lag
 from pipeline.worker.tenure import Services
 from pipeline.worker.web import Probes, routes
@@ -48,7 +50,7 @@ async def run_worker(settings: Settings) -> None:
 
 
 async def _listen(settings: Settings, probes: Probes) -> str:
-    runner = web.AppRunner(routes(probes), access_log=None)
+    runner = web.AppRunner(routes(settings, probes), access_log=None)
     await runner.setup()
     try:
         await web.TCPSite(runner, settings.worker_host, settings.worker_port).start()
@@ -64,15 +66,18 @@ def _check_engines(services: Services) -> None:
     require_current(services.store)
     services.topics.require_append_time(MESSAGES)
     services.control.sync()
+    publish_limits(services.store, services.settings.max_data, services.settings.forget_time)
 
 
 async def _work(services: Services, address: str, probes: Probes, stop: asyncio.Event) -> None:
     worker = Worker(services, address)
     probes.alive, probes.unready_because = lambda: worker.alive, lambda: worker.unready_because
+    probes.windows = worker.windows
+    housekeeper = Housekeeper(services, lambda: worker.keeps_house)
+    housekeeper.start(lambda bug: worker.loop.call_soon_threadsafe(worker.fail, bug))
     gc.freeze()  # What exists by now lives for ever, and need not be scanned with every batch.
-    tasks = map(
-        asyncio.ensure_future, (stop.wait(), _faust(worker), _watch_lag(worker, services), worker.failure)
-    )
+    lasting = _faust(worker), _watch_lag(worker, services), worker.collect_for_ever()
+    tasks = map(asyncio.ensure_future, (stop.wait(), *lasting, worker.failure))
     done, _ = await asyncio.wait(list(tasks), return_when=asyncio.FIRST_COMPLETED)
     for task in done:
         task.result()

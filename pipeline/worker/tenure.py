@@ -1,8 +1,9 @@
 """One worker's ownership of its partitions, from a claim until anything goes wrong."""
 
 import logging
+import threading
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from pipeline.control.spreading import end_stale_hold
 from pipeline.errors import Refused
 from pipeline.settings import Settings
 from pipeline.state.memory import Memory
+from pipeline.state.windows import Events
 from pipeline.store.checkpoints import Checkpoint, load_checkpoints
 from pipeline.store.clickhouse import Store
 from pipeline.store.journal import Journal, Superseded
@@ -41,6 +43,8 @@ class Services:
     topics: Topics
     courier: Courier
     control: ControlLog
+    inserted: threading.Event = field(default_factory=threading.Event)
+    """Set after each batch that adds to the state manager's table."""
 
 
 class Tenure:
@@ -119,12 +123,21 @@ class Tenure:
             self._journal.commit(rows)
 
         self.checkpoints = self.checkpoints | reached
-        self._memory.tidy()
+        self._remember(decided.events)
         metrics.messages.inc(int((admitted.accepted & ~inbox.replayed).sum()))
         metrics.forwarded.inc(int(admitted.away.sum()))
         if len(arrivals_ms := inbox.judged_ms[admitted.settled]):
             metrics.store_delay.observe((now_ms() - int(arrivals_ms.min())) / SECOND_MS)
         _count(decided)
+
+    def _remember(self, events: Events) -> None:
+        with metrics.stage_duration.labels("windows").time():
+            change = self._memory.windows.add(events, now_ms())
+            self._memory.tidy()
+        metrics.erased_events.labels("memory", "count").inc(change.erased_by_count)
+        metrics.erased_events.labels("memory", "age").inc(change.erased_by_age)
+        if change.added:
+            self._services.inserted.set()
 
     def _reached(self, slices: list[Slice]) -> dict[int, Checkpoint]:
         """The checkpoints that the slices lead to, for the partitions that move."""

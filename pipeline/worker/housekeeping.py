@@ -1,0 +1,110 @@
+"""The work that keeps the database from growing. Each chore has a thread, so that none holds up another.
+
+Any chore may die at any point, or run on two workers at once.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from pipeline import metrics
+from pipeline.clock import SECOND_MS, now_ms
+from pipeline.control import deletion
+from pipeline.errors import TidemarkError
+from pipeline.store import purges, retention, windows
+from pipeline.store.clickhouse import Store
+from pipeline.worker.tenure import Services
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.5
+_RETRY_SECONDS = 5
+_PLANS_SECONDS = 60
+_QUERY_SECONDS = 3600  # A trim reads the whole table.
+
+
+class Housekeeper:
+    """Every worker trims. The rest is for the one that is `on_duty`."""
+
+    def __init__(self, services: Services, on_duty: Callable[[], bool]) -> None:
+        self._services, self._on_duty = services, on_duty
+        self._period_seconds = services.settings.forget_period
+        self._store = Store(services.settings.model_copy(update={"clickhouse_timeout": _QUERY_SECONDS}))
+        self._checked_ms = 0
+        self._purged_sequence = -1
+        self._oldest_deletion_ms = 0
+        metrics.oldest_deletion.set_function(self._oldest_deletion_seconds)
+
+    def start(self, failed: Callable[[BaseException], object]) -> None:
+        """`failed` hears of a bug, on the chore's thread."""
+        chores = {
+            self._trim: 0.0,
+            self._collect: self._period_seconds,
+            self._compile_plans: min(self._period_seconds, _PLANS_SECONDS),
+            self._purge: 2 * _TICK_SECONDS,
+        }
+        for chore, seconds in chores.items():
+            threading.Thread(target=_repeat, args=(chore, seconds, failed), daemon=True).start()
+
+    # Each chore returns whether it ran.
+
+    def _trim(self) -> bool:
+        self._services.inserted.wait()
+        self._services.inserted.clear()
+        due_after_ms = now_ms() - self._period_seconds * SECOND_MS
+        if self._checked_ms <= due_after_ms:
+            self._checked_ms = windows.last_check_ms(self._store)  # Another worker may have checked.
+        if self._checked_ms <= due_after_ms:
+            metrics.erased_events.labels("database", "count").inc(windows.trim(self._store, now_ms()))
+        return True
+
+    def _collect(self) -> bool:
+        if not self._on_duty():
+            return False
+        metrics.erased_events.labels("database", "age").inc(windows.collect(self._store, now_ms()))
+        metrics.collector_success.set_to_current_time()
+        return True
+
+    def _compile_plans(self) -> bool:
+        if not self._on_duty():
+            return False
+        retention.compile_plans(self._store, now_ms() // SECOND_MS)
+        return True
+
+    def _purge(self) -> bool:
+        if not self._on_duty():
+            self._purged_sequence = -1
+            self._note(purges.Backlog())
+            return False
+        # Until the control log moves there can be no new deletion, and no need to ask.
+        if (sequence := self._services.control.state.sequence) != self._purged_sequence:
+            self._note(purges.backlog(self._store))
+            metrics.deletions_completed.inc(deletion.purge(self._store))
+            self._note(backlog := purges.backlog(self._store))
+            if not backlog.deletions:
+                self._purged_sequence = sequence
+        return True
+
+    def _note(self, backlog: purges.Backlog) -> None:
+        metrics.deletions_pending.set(backlog.deletions)
+        self._oldest_deletion_ms = backlog.oldest_ms
+
+    def _oldest_deletion_seconds(self) -> float:
+        oldest_ms = self._oldest_deletion_ms
+        return (now_ms() - oldest_ms) / SECOND_MS if oldest_ms else 0
+
+
+def _repeat(chore: Callable[[], bool], seconds: float, failed: Callable[[BaseException], object]) -> None:
+    while True:
+        started = time.monotonic()
+        try:
+            ran = chore()
+            pause = started + seconds - time.monotonic() if ran else _TICK_SECONDS
+        except TidemarkError as outage:
+            log.warning("housekeeping waits: %s", outage)
+            pause = min(seconds, _RETRY_SECONDS) or _RETRY_SECONDS
+        except Exception as bug:  # noqa: BLE001
+            failed(bug)
+            return
+        time.sleep(max(pause, 0))
