@@ -168,13 +168,14 @@ class Journal:
             )
 
     def checkpoint(self, batch: int) -> None:
-        # Needs no fence: it is true whoever stores it, and a later checkpoint replaces it.
-        self._store.execute(
-            f"INSERT INTO checkpoints SELECT partition, batch, note FROM journal WHERE {_JOURNALLED} "
-            "AND kind = 'checkpoint'",
-            self._parameters(batch),
-            **_WRITE,
-        )
+        # Fenced, or an old owner could get the batch forgotten while its successor's repair is reading it.
+        with self._fenced():
+            self._store.execute(
+                f"INSERT INTO checkpoints SELECT partition, batch, note FROM journal WHERE {_JOURNALLED} "
+                f"AND kind = 'checkpoint' AND {_STILL_OWNER}",
+                self._parameters(batch),
+                **_WRITE,
+            )
 
     def forget(self, batch: int) -> None:
         self._store.execute("ALTER TABLE journal DROP PARTITION {batch:UInt64}", {"batch": batch})
