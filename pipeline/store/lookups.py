@@ -27,7 +27,7 @@ def latest_values(store: Store, devices: pa.Table) -> pa.Table:
 def records_at(store: Store, records: pa.Table) -> pa.Table:
     """The stored records that share a device and `ts` with the given ones.
 
-    Those whose `fingerprint` is not asked about come folded into one row a timestamp, with the fingerprint 0.
+    Those whose `fingerprint` is not asked about come folded into one row a timestamp, with none.
     """
     held = f"""
         SELECT org, device, life, ts, revision, fingerprint FROM %s
@@ -36,7 +36,7 @@ def records_at(store: Store, records: pa.Table) -> pa.Table:
     return store.table(
         f"""
         SELECT toString(org) AS org, device, life, ts,
-            if(held.fingerprint IN (SELECT fingerprint FROM given), held.fingerprint, 0) AS fingerprint,
+            if(held.fingerprint IN (SELECT fingerprint FROM given), held.fingerprint, NULL) AS fingerprint,
             max(revision) AS revision
         FROM ({held % "raw"} UNION ALL {held % "old_fingerprints"}) AS held
         GROUP BY ALL
