@@ -38,9 +38,12 @@ def admit(inbox: Inbox, senders: Senders, due: Mask) -> Admitted:
         *refusals(strangers, None, Reason.UNKNOWN_ORG, "the organisation does not exist"),
         *inbox.valid.refused,
     ]
-    whole = np.zeros(len(inbox), bool)
-    whole[[refusal.message for refusal in refused if refusal.record == WHOLE_MESSAGE]] = True
-    away = due & ~whole & (senders.home[device] != inbox.partition)
+    malformed = np.zeros(len(inbox), bool)
+    faults = [*inbox.undecodable, *inbox.valid.refused]
+    malformed[[refusal.message for refusal in faults if refusal.record == WHOLE_MESSAGE]] = True
+    whole = malformed | ~senders.known[device]
+    # By the bytes alone: a home skips what lies before its mark, so a replay must forward the same messages.
+    away = due & ~malformed & (senders.home[device] != inbox.partition)
     settled = due & ~away
     erased = inbox.arrival_ms <= senders.deleted_ms[device]
 
