@@ -15,7 +15,7 @@ from pipeline.broker.topics import CONTROL, Topics
 from pipeline.control.decisions import decide
 from pipeline.control.events import Event
 from pipeline.control.state import ControlState
-from pipeline.errors import Refused, Unavailable
+from pipeline.errors import NotFound, Refused, Unavailable
 from pipeline.settings import Settings
 from pipeline.store.clickhouse import Store
 from pipeline.store.facts import Fact, load_facts, save_facts
@@ -23,6 +23,7 @@ from pipeline.store.facts import Fact, load_facts, save_facts
 log = logging.getLogger(__name__)
 
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+_LOST_EVENTS = "the control topic has lost events: delete it, then run `tidemark migrate`"
 
 
 def encoded_event(event: Event) -> bytes:
@@ -81,10 +82,13 @@ class ControlLog:
             end = self._topics.end_offsets(CONTROL, [0])[0]
         first = self.state.topics[topic_id]
         if end < self.state.sequence + 1 - first:
-            raise Unavailable("the control topic has lost events: delete it, then run `tidemark migrate`")
+            raise Unavailable(_LOST_EVENTS)
         decided = []
-        for message in self._reader.read(self.state.sequence + 1 - first, end):
-            decided += self._take(message.value() or b"", self.state.sequence + 1, message.timestamp()[1])
+        try:
+            for message in self._reader.read(self.state.sequence + 1 - first, end):
+                decided += self._take(message.value() or b"", self.state.sequence + 1, message.timestamp()[1])
+        except NotFound:  # Or the topic was replaced just now, which the next call will see.
+            raise Unavailable(_LOST_EVENTS) from None
         return decided
 
     def _open(self, topic_id: str) -> Reader:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import aiokafka
 import numpy as np
 from aiokafka.consumer import fetcher
-from aiokafka.errors import CorruptRecordException, IllegalStateError, KafkaError
+from aiokafka.errors import CorruptRecordException, IllegalStateError, KafkaConnectionError, KafkaError
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
@@ -96,6 +96,16 @@ class _Thread(driver.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> aiokafka.AIOKafkaConsumer:
         fetcher.PartitionRecords = _Slices
         return aiokafka.AIOKafkaConsumer(**consumer_arguments(self._settings))
+
+    async def on_start(self) -> None:
+        """Faust would crash if Kafka were away at this moment."""
+        while True:
+            try:
+                return await super().on_start()
+            except KafkaConnectionError as outage:
+                log.warning("waiting: Kafka is unavailable: %s", outage)
+                await self._ensure_consumer().stop()
+                await asyncio.sleep(1)
 
     async def there(self, work: Coroutine[Any, Any, T]) -> T:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.thread_loop))
