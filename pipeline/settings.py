@@ -47,6 +47,9 @@ class Settings(BaseSettings):
     kafka_cert_file: Path | None = Field(None, description="The client's certificate for Kafka, as PEM.")
     kafka_key_file: Path | None = Field(None, description="That certificate's private key, as PEM.")
     clickhouse_ca_file: Path | None = Field(None, description="Authorities to trust for ClickHouse's TLS.")
+    clickhouse_replica: str | None = Field(
+        None, description="For replicated tables: the `replica` macro of the one server that Tidemark uses."
+    )
     clickhouse_timeout: PositiveFloat = Field(60, description="Seconds to wait for ClickHouse's answer.")
     namespace: str = Field(
         "tidemark",

@@ -68,6 +68,17 @@ class Topics:
         if config["message.timestamp.type"].value != "LogAppendTime":
             raise Refused(f"topic {self._name(topic)} needs message.timestamp.type=LogAppendTime")
 
+    def has_workers(self) -> bool:
+        """Whether the workers' group has members. One that was killed stays until its session ends."""
+        with self._explained():
+            listed = self._admin.list_consumer_groups(request_timeout=TIMEOUT_SECONDS).result()
+        if listed.errors:
+            raise Unavailable(f"Kafka cannot list its consumer groups: {listed.errors[0]}")
+        return any(
+            group.group_id == self._name("workers") and group.state.name not in ("EMPTY", "DEAD")
+            for group in listed.valid
+        )
+
     def first_offsets(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         return self._offsets(topic, dict.fromkeys(partitions, OffsetSpec.earliest()))
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from pipeline.cli import demo, importing, services, simulate, sql, up
+from pipeline.cli import demo, importing, operating, services, simulate, sql, up
 from pipeline.errors import Refused, TidemarkError
 
 app = typer.Typer(
@@ -25,6 +25,9 @@ app.command(rich_help_panel=SEND)(simulate.simulate)
 app.command("import", rich_help_panel=SEND)(importing.import_file)
 app.command(rich_help_panel=READ)(sql.sql)
 app.command(rich_help_panel=MANAGE)(services.spread)
+app.command(rich_help_panel=MANAGE)(operating.backup)
+app.command(rich_help_panel=MANAGE)(operating.restore)
+app.command(rich_help_panel=MANAGE)(operating.analyst_role)
 
 
 def main() -> None:

@@ -58,6 +58,7 @@ class Store:
         if self._url.scheme not in ("http", "https") or not self._url.hostname:
             raise Refused("TIDEMARK_CLICKHOUSE must look like http://user:password@host:port/database")
         self.database = unquote(self._url.path.strip("/")) or "tidemark"
+        self.replica = settings.clickhouse_replica
         self._in_database = in_database
 
     def execute(self, sql: str, parameters: Parameters | None = None, **settings: Any) -> None:
@@ -119,6 +120,8 @@ class Store:
             send_receive_timeout=self._settings.clickhouse_timeout,
             autogenerate_session_id=False,
             compress=False,
+            # A write counts once most replicas have it, so that another can take over.
+            settings={"insert_quorum": "auto", "insert_quorum_parallel": 1} if self.replica else {},
         )
 
     @contextmanager

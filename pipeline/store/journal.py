@@ -19,6 +19,7 @@ import pyarrow as pa
 from pipeline.columns import Ints, blanks
 from pipeline.errors import Unavailable
 from pipeline.store.clickhouse import QueryFailed, Store
+from pipeline.store.replicas import catch_up
 
 _MILLISECONDS = pa.timestamp("ms", "UTC"), "DateTime64(3, 'UTC')"
 _COLUMNS = {
@@ -66,6 +67,7 @@ _STILL_OWNER = """NOT throwIf((
     SELECT count() FROM facts
     WHERE kind = 'owner' AND has({partitions:Array(UInt16)}, number) AND sequence > {epoch:UInt64}
 ) > 0, 'another worker owns the partitions')"""
+_SAME_REPLICA = "NOT throwIf(getMacro('replica') != {replica:String}, 'this is another replica')"
 
 _JOURNALLED = "batch = {batch:UInt64} AND has({partitions:Array(UInt16)}, partition)"
 
@@ -121,6 +123,7 @@ class Journal:
         self._epoch = epoch
         self._partitions = sorted(partitions)
         self._batch = epoch << 32
+        self._fence = f"{_STILL_OWNER} AND {_SAME_REPLICA}" if store.replica else _STILL_OWNER
 
     def commit(self, rows: list[pa.RecordBatch]) -> None:
         """On return the batch is durable in every table, and so are its checkpoints."""
@@ -133,6 +136,7 @@ class Journal:
     def recover(self) -> int:
         """Finish what earlier owners began. Returns how many batches that was."""
         wait_for_writes_under_way(self._store)
+        catch_up(self._store)
         finished = 0
         for row in self._store.rows(_UNCOMMITTED):
             if set(row["partitions"]) & set(self._partitions):
@@ -148,7 +152,7 @@ class Journal:
         with self._fenced():
             self._store.insert(
                 "INSERT INTO journal SELECT {batch:UInt64}, * "
-                f"FROM input($${_STRUCTURE}$$) WHERE {_STILL_OWNER}",
+                f"FROM input($${_STRUCTURE}$$) WHERE {self._fence}",
                 pa.Table.from_batches(rows, _SCHEMA),
                 self._parameters(self._batch),
                 **_WRITE,
@@ -161,7 +165,7 @@ class Journal:
         )
         with self._fenced():
             self._store.execute(
-                f"INSERT INTO ingest SELECT *, {flags} FROM journal WHERE {_JOURNALLED} AND {_STILL_OWNER} "
+                f"INSERT INTO ingest SELECT *, {flags} FROM journal WHERE {_JOURNALLED} AND {self._fence} "
                 "AND (org, device, life) NOT IN (SELECT * FROM ended_lives)",
                 self._parameters(batch),
                 **_WRITE,
@@ -181,7 +185,8 @@ class Journal:
         self._store.execute("ALTER TABLE journal DROP PARTITION {batch:UInt64}", {"batch": batch})
 
     def _parameters(self, batch: int) -> dict[str, Any]:
-        return {"batch": batch, "epoch": self._epoch, "partitions": self._partitions}
+        replica = self._store.replica or ""
+        return {"batch": batch, "epoch": self._epoch, "partitions": self._partitions, "replica": replica}
 
     @contextmanager
     def _fenced(self) -> Iterator[None]:

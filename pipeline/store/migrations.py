@@ -9,7 +9,9 @@ from pipeline.errors import Refused
 from pipeline.resources import SCHEMAS
 from pipeline.settings import Settings
 from pipeline.store.clickhouse import QueryFailed, Store
+from pipeline.store.replicas import catch_up, replicated, require_right_server
 
+# Never replicated: each replica is migrated by itself.
 _LEDGER = """
 CREATE TABLE IF NOT EXISTS migrations (number UInt32, name String, applied_at DateTime('UTC') DEFAULT now())
 ENGINE = ReplacingMergeTree ORDER BY number SETTINGS fsync_after_insert = 1, fsync_part_directory = 1
@@ -44,19 +46,25 @@ def pending(store: Store) -> list[Migration]:
             f"the store's schema is at migration {max(applied)}, and this release knows "
             f"{migrations[-1].number}: upgrade Tidemark"
         )
-    return [migration for migration in migrations if migration.number not in applied]
+    return [
+        each._replace(statements=list(map(replicated, each.statements))) if store.replica else each
+        for each in migrations
+        if each.number not in applied
+    ]
 
 
 def require_current(store: Store) -> None:
     if waiting := pending(store):
         raise Refused(f"database {store.database} lacks migration {waiting[0].name}: run `tidemark migrate`")
+    require_right_server(store)
+    catch_up(store)
 
 
 def migrate(settings: Settings) -> list[Migration]:
     """Create the database if need be, and return the migrations that were applied."""
-    store = Store(settings)
+    store, server = Store(settings), Store(settings, in_database=False)
+    require_right_server(server)
     if waiting := pending(store):
-        server = Store(settings, in_database=False)
         server.execute(f"CREATE DATABASE IF NOT EXISTS {quote_identifier(store.database)}")
         store.execute(_LEDGER)
     for number, name, statements in waiting:
@@ -65,5 +73,7 @@ def migrate(settings: Settings) -> list[Migration]:
         store.execute(
             "INSERT INTO migrations (number, name) SELECT {number:UInt32}, {name:String}",
             {"number": number, "name": name},
+            async_insert=0,
         )
+    catch_up(store)
     return waiting

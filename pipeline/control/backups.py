@@ -1,0 +1,76 @@
+"""A backup whose tables agree, taken while workers run.
+
+BACKUP takes each table's parts at a moment of its own, so a batch could be in one table and not in the next.
+Workers are therefore held until it has taken them all. They carry on while it copies the files.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from pipeline.broker.topics import MESSAGES, Topics
+from pipeline.clock import SECOND_MS, now_ms
+from pipeline.control.events import Claim, Hold, SetHomes
+from pipeline.control.log import ControlLog
+from pipeline.errors import Conflict, Unavailable
+from pipeline.store import backups
+from pipeline.store.clickhouse import Store
+from pipeline.store.journal import Journal, Superseded, wait_for_writes_under_way
+
+_RENEW_MS = 10 * SECOND_MS
+_POLL_SECONDS = 0.05
+_WRITE_SECONDS = 20
+
+
+def back_up(
+    control: ControlLog, topics: Topics, store: Store, destination: str, base: str | None = None
+) -> backups.Progress:
+    with _held(control) as keep_holding:
+        _finish_batches(control, topics, store, keep_holding)
+        before = backups.marks(store)
+        job = backups.start_backup(store, destination, base)
+        while not job.progress().files:
+            keep_holding()
+            time.sleep(_POLL_SECONDS)
+        undisturbed = backups.marks(store) == before
+    progress = job.wait()
+    if not undisturbed:
+        raise Unavailable(
+            "a deletion, a plan or a batch changed the store as the backup began, so its tables may "
+            "disagree: delete that backup, and take another"
+        )
+    return progress
+
+
+@contextmanager
+def _held(control: ControlLog) -> Iterator[Callable[[], None]]:
+    """Workers end a hold that is not renewed, so a command that dies stops them only briefly."""
+    homes = control.sync().homes
+    if homes.hold and homes.offsets:
+        raise Conflict("homes are being spread: try again in a minute")
+    (hold,) = control.submit(Hold())
+
+    def keep_holding() -> None:
+        nonlocal hold
+        if now_ms() > hold.at_ms + _RENEW_MS:
+            (hold,) = control.submit(Hold())
+
+    try:
+        yield keep_holding
+    finally:
+        control.submit(SetHomes(hold.sequence, control.state.homes.count))
+
+
+def _finish_batches(
+    control: ControlLog, topics: Topics, store: Store, keep_holding: Callable[[], None]
+) -> None:
+    """A claim fences off each batch begun before the hold. Whoever claims after it knows of the hold."""
+    partitions = list(range(topics.describe(MESSAGES).partitions))
+    while True:
+        epoch = control.submit(Claim(partitions, ""))[0].sequence
+        wait_for_writes_under_way(store, seconds=_WRITE_SECONDS)
+        with suppress(Superseded):  # A worker has its partitions back, and finishes their batch itself.
+            Journal(store, epoch, partitions).recover()
+        keep_holding()
+        if not backups.has_unfinished_batch(store):
+            return

@@ -1,0 +1,104 @@
+"""ClickHouse's BACKUP and RESTORE. They run in the background, since they may outlast any request."""
+
+import time
+import uuid
+from typing import Any, NamedTuple
+
+from clickhouse_connect.driver.binding import quote_identifier
+
+from pipeline.errors import Refused
+from pipeline.store.clickhouse import QueryFailed, Store
+
+_POLL_SECONDS = 0.1
+
+_UNFINISHED_BATCHES = """
+    SELECT 1 FROM journal
+    LEFT JOIN (SELECT partition, max(batch) AS committed FROM checkpoints GROUP BY partition) AS stored
+    USING partition WHERE kind = 'checkpoint' AND batch > committed LIMIT 1
+"""
+# Whatever changes one table now and another later also changes one of these, or is still in the journal.
+_MARKS = (
+    "SELECT sum(JSONExtractUInt(note, 'offset')) FROM checkpoints FINAL",
+    "SELECT max(sequence) FROM facts WHERE kind IN ('org', 'deletion')",
+    "SELECT through, stage = 'erasing' FROM purges FINAL ORDER BY through DESC LIMIT 1",
+)
+
+
+class Progress(NamedTuple):
+    files: int
+    """Written so far. ClickHouse writes none before it has chosen the parts of every table."""
+    size_bytes: int
+    done: bool
+
+
+class Job:
+    """Raises `Refused`, in ClickHouse's words, when it fails."""
+
+    def __init__(self, store: Store, statement: str, *settings: str) -> None:
+        self._store, self._id = store, f"tidemark-{uuid.uuid4()}"
+        try:
+            store.execute(f"{statement} SETTINGS {', '.join((f'id = {self._id!r}', *settings))} ASYNC")
+        except QueryFailed as failure:
+            raise Refused(str(failure)) from None
+
+    def progress(self) -> Progress:
+        rows = self._store.rows(
+            "SELECT toString(status) AS status, error, num_files, total_size FROM system.backups "
+            "WHERE id = {id:String}",
+            {"id": self._id},
+        )
+        if not rows:
+            raise Refused("ClickHouse restarted before it had finished")
+        status, error, files, size_bytes = rows[0].values()
+        if status.endswith(("FAILED", "CANCELLED")):
+            raise Refused(error.partition("DB::Exception: ")[2].partition("\n")[0] or status)
+        return Progress(files, size_bytes, status in ("BACKUP_CREATED", "RESTORED"))
+
+    def wait(self) -> Progress:
+        while not (progress := self.progress()).done:
+            time.sleep(_POLL_SECONDS)
+        return progress
+
+
+def start_backup(store: Store, destination: str, base: str | None) -> Job:
+    """Places are in ClickHouse's own syntax, such as `Disk('backups', 'monday')`."""
+    statement = f"BACKUP DATABASE {quote_identifier(store.database)} TO {destination}"
+    return Job(store, statement, *([f"base_backup = {base}"] if base else []))
+
+
+def restore(server: Store, source: str, saved_as: str) -> Progress:
+    """Replaces a database that `migrate` has only just made, and refuses any other."""
+    database = quote_identifier(server.database)
+    if _was_used(server):
+        raise Refused(f"database {server.database} is in use: restore into a new one, or drop it first")
+    server.execute(f"DROP DATABASE IF EXISTS {database} SYNC")
+    return Job(server, f"RESTORE DATABASE {quote_identifier(saved_as)} AS {database} FROM {source}").wait()
+
+
+def has_unfinished_batch(store: Store) -> bool:
+    return bool(store.rows(_UNFINISHED_BATCHES))
+
+
+def marks(store: Store) -> list[Any]:
+    """Equal at two moments only if the tables agreed with each other all the time between."""
+    return [has_unfinished_batch(store), *map(store.rows, _MARKS)]
+
+
+def _was_used(server: Store) -> bool:
+    filled = server.rows(
+        """
+        SELECT name FROM system.tables
+        WHERE database = {database:String} AND engine NOT LIKE '%View' AND engine != 'Null'
+            AND ifNull(total_rows, 1) > 0
+        """,
+        {"database": server.database},
+    )
+    names = {row["name"] for row in filled}
+    if names - {"migrations", "facts", "checkpoints", "window_limits", "window_checks"}:
+        return True
+    return "facts" in names and bool(
+        server.rows(f"""
+            SELECT 1 FROM {quote_identifier(server.database)}.facts
+            WHERE kind NOT IN ('topic', 'homes', 'owner') AND (kind, org) != ('org', 'default') LIMIT 1
+        """)
+    )
