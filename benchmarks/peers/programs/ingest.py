@@ -1,0 +1,84 @@
+"""Batched inserts into `ingest`, whose materialized views fill Tidemark's tables."""
+
+import clickhouse_connect
+import msgspec
+import pyarrow as pa
+from clickhouse_connect.driver import Client
+
+READINGS = pa.schema(
+    {
+        "org": pa.string(),
+        "device": pa.string(),
+        "ts": pa.timestamp("ms", "UTC"),
+        "fingerprint": pa.uint64(),
+        "is_recent": pa.bool_(),
+        "number_ids": pa.list_(pa.uint32()),
+        "number_values": pa.list_(pa.float64()),
+        "other_ids": pa.list_(pa.uint32()),
+        "other_keys": pa.list_(pa.string()),
+        "other_values": pa.list_(pa.string()),
+        "moves_latest": pa.bool_(),
+    }
+)
+_CONSTANTS = {
+    "kind": pa.scalar(1, pa.int8()),  # 'reading'
+    **dict.fromkeys(("to_raw", "to_minutes", "to_hours", "to_days"), pa.scalar(True)),
+}
+_SETTINGS = {"async_insert": 0, "insert_deduplicate": 0, "max_threads": 1, "max_insert_threads": 1}
+
+
+def connect(url: str) -> Client:
+    return clickhouse_connect.get_client(dsn=url, compress=False, autogenerate_session_id=False)
+
+
+def payload_of(readings: pa.Table) -> bytes:
+    """Sorted as the tables are, which saves ClickHouse more than it costs."""
+    rows = readings.sort_by([(name, "ascending") for name in ("org", "device", "ts")])
+    for name, value in _CONSTANTS.items():
+        rows = rows.append_column(name, pa.repeat(value, len(rows)))
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_table(rows.combine_chunks())
+    return sink.getvalue().to_pybytes()
+
+
+def insert(client: Client, payload: bytes) -> None:
+    client.raw_insert("ingest", [*READINGS.names, *_CONSTANTS], payload, _SETTINGS, "ArrowStream")
+
+
+class Inserter:
+    def __init__(self, url: str, key_ids: dict[str, int], batch_rows: int) -> None:
+        self._client, self._key_ids, self._batch_rows = connect(url), key_ids, batch_rows
+        self._rows: list[tuple] = []
+        self._layouts: dict[tuple, tuple] = {}
+        self._newest_rows: dict[tuple, int] = {}
+
+    def add(
+        self, message: dict, record: dict, keys: bytes, fingerprint: bytes, recent: bool, moved: bool
+    ) -> None:
+        org, device, numbers = message["org"], message["device"], record["numbers"]
+        plain = record["booleans"] | record["texts"]
+        others = [*map(msgspec.json.encode, plain.values()), *record["json"].values()]
+        if not (layout := self._layouts.get((keys, len(numbers)))):
+            names = [*plain, *record["json"]]
+            layout = self._layouts[keys, len(numbers)] = self._ids(numbers), self._ids(names), names
+        if moved:  # Only the last move in a batch needs to reach the table of latest values.
+            self._newest_rows[org, device, keys] = len(self._rows)
+        number_ids, other_ids, other_keys = layout
+        head = org, device, record["ts"], int.from_bytes(fingerprint), recent
+        self._rows.append((*head, number_ids, [*numbers.values()], other_ids, other_keys, others))
+        if len(self._rows) >= self._batch_rows:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._rows:
+            return
+        moves_latest = [False] * len(self._rows)
+        for row in self._newest_rows.values():
+            moves_latest[row] = True
+        columns = [*zip(*self._rows, strict=True), moves_latest]
+        insert(self._client, payload_of(pa.table(columns, schema=READINGS)))
+        self._rows, self._newest_rows = [], {}
+
+    def _ids(self, keys: list[str]) -> list[int]:
+        return [self._key_ids[key] for key in keys]
