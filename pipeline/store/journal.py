@@ -176,7 +176,7 @@ class Journal:
         with self._fenced():
             self._store.execute(
                 f"INSERT INTO checkpoints SELECT partition, batch, note FROM journal WHERE {_JOURNALLED} "
-                f"AND kind = 'checkpoint' AND {_STILL_OWNER}",
+                f"AND kind = 'checkpoint' AND {self._fence}",
                 self._parameters(batch),
                 **_WRITE,
             )
