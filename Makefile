@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench chaos lock
+.PHONY: install demo test lint bench chaos docs lock
 
 install: .venv/installed
 
@@ -30,6 +30,9 @@ bench: install
 
 chaos: install
 	$(BIN)/python -m tests.faults.chaos
+
+docs: install
+	$(BIN)/python -m tests.operations.reference
 
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --all-extras --python-version 3.11 --no-header --no-annotate \
