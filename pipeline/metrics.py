@@ -15,6 +15,8 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 WORKER = CollectorRegistry()
 ProcessCollector(registry=WORKER)
+API = CollectorRegistry()
+ProcessCollector(registry=API)
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _DELAY_SECONDS = (0.1, 0.25, 0.5, 1, 1.5, 2, 5, 15, 60, 300, 3600, 86400)
@@ -77,6 +79,14 @@ collector_success = _gauge(
 deletions_pending = _gauge("deletions_pending", "Deleted devices whose bytes are still on disk.")
 deletions_completed = _counter("deletions_completed", "Deleted devices whose bytes have left the disk.")
 oldest_deletion = _gauge("oldest_pending_deletion_seconds", "The age of the oldest pending deletion.")
+
+http_requests = _counter(
+    "http_requests", "Requests answered, by route template.", "route", "method", "status", registry=API
+)
+http_duration = _histogram(
+    "http_request_duration_seconds", "Time to the start of an answer.", "route", "method", registry=API
+)
+watchers = _gauge("watchers", "Live streams that are open.", registry=API)
 
 for _place in ("memory", "database"):
     for _by in ("count", "age"):

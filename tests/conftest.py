@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.servers", "tests.support.deployment"]
+pytest_plugins = ["tests.support.servers", "tests.support.deployment", "tests.support.api"]

@@ -5,7 +5,20 @@ import sys
 
 import typer
 
-from pipeline.cli import demo, importing, operating, services, simulate, sql, up
+from pipeline.cli import (
+    dead_letters,
+    demo,
+    exporting,
+    flows,
+    importing,
+    operating,
+    serve,
+    services,
+    simulate,
+    sql,
+    up,
+    watch,
+)
 from pipeline.errors import Refused, TidemarkError
 
 app = typer.Typer(
@@ -21,9 +34,14 @@ app.command(rich_help_panel=RUN)(up.up)
 app.command(rich_help_panel=RUN)(demo.demo)
 app.command(rich_help_panel=RUN)(services.migrate)
 app.command(rich_help_panel=RUN)(services.worker)
+app.command(rich_help_panel=RUN)(serve.serve)
 app.command(rich_help_panel=SEND)(simulate.simulate)
 app.command("import", rich_help_panel=SEND)(importing.import_file)
+app.command(rich_help_panel=READ)(watch.watch)
+app.command(rich_help_panel=READ)(exporting.export)
 app.command(rich_help_panel=READ)(sql.sql)
+app.add_typer(flows.app, name="flow", rich_help_panel=MANAGE)
+app.add_typer(dead_letters.app, name="dead-letters", rich_help_panel=MANAGE)
 app.command(rich_help_panel=MANAGE)(services.spread)
 app.command(rich_help_panel=MANAGE)(operating.backup)
 app.command(rich_help_panel=MANAGE)(operating.restore)

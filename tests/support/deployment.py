@@ -105,6 +105,13 @@ class Deployment:
         port = free_port()
         return self.start(["-m", module, "worker"], port, wait=wait, worker_port=port, **settings)
 
+    def start_api(self, *, wait=True, **settings):
+        """`run` reaches the first that was started."""
+        port = free_port()
+        service = self.start(["-m", "pipeline", "serve", "--port", str(port)], port, wait=wait, **settings)
+        self.variables.setdefault("url", service.url)
+        return service
+
     def run(self, *arguments, stdin=None, **settings):
         """Run the `tidemark` command."""
         command = [sys.executable, "-m", "pipeline", *map(str, arguments)]

@@ -1,0 +1,54 @@
+"""The application: its routers, and what runs beside them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from pipeline.api.backend import Backend
+from pipeline.api.bodies import complete_document
+from pipeline.api.errors import explain_errors
+from pipeline.api.routes import credentials, devices, export, flows, health, live, orgs
+
+# In the order in which they are tried. A router may have a lifespan of its own.
+_ROUTERS = [
+    health.router,
+    devices.router,
+    export.router,
+    live.router,
+    flows.router,
+    orgs.router,
+    credentials.router,
+]
+_THREADS = 32
+
+
+def create_app(backend: Backend) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        following = asyncio.create_task(backend.follow_control())
+        yield
+        following.cancel()
+
+    app = FastAPI(
+        title="Tidemark",
+        summary="Send, read and manage device telemetry. Times go out as epoch milliseconds.",
+        version=version("tidemark"),
+        lifespan=lifespan,
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
+        # These pages would load scripts from a CDN, and traces would hold paths, and so tokens.
+        docs_url=None,
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.backend = backend
+    explain_errors(app)
+    for router in _ROUTERS:
+        app.include_router(router)
+    complete_document(app)
+    return app

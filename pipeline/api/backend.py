@@ -1,0 +1,88 @@
+"""What the routes work with: the engines, and a fresh copy of what the control log has decided."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Annotated, ParamSpec, TypeVar
+
+from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
+
+from pipeline.api.keyring import Keyring
+from pipeline.api.rounds import Rounds
+from pipeline.broker.topics import Topics
+from pipeline.control.events import Org
+from pipeline.control.log import ControlLog
+from pipeline.control.state import ControlState
+from pipeline.errors import TidemarkError
+from pipeline.settings import Settings
+from pipeline.store.clickhouse import QueryFailed, Store
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_FOLLOW_SECONDS = 0.2
+_SETTLE_SECONDS = 0.35
+
+
+class Backend:
+    """`store`, `topics` and `control` block: call them from a `def` route, or in a thread."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store, self.topics = Store(settings), Topics(settings)
+        self.control = ControlLog(settings, self.store)
+        self.keyring = Keyring(settings, self.store)
+        self.stopping = asyncio.Event()
+        """Set when the server begins to stop. It then waits for requests, so streams should end."""
+        self._syncs: Rounds[None, ControlState] = Rounds(lambda _: self.control.sync())
+
+    @property
+    def state(self) -> ControlState:
+        """A fraction of a second old. Other threads add to it, so copy what you iterate over."""
+        return self.control.state
+
+    async def synced(self) -> ControlState:
+        return await self._syncs.ask(None)
+
+    async def org(self, org: str) -> Org:
+        return self.state.orgs.get(org) or (await self.synced()).org(org)
+
+    def key_names(self, org: str, highest_id: int) -> list[str]:
+        """The name of id `n` is at `n - 1`. Blocks when a key is newer than the state."""
+        names = self.state.key_names[org]
+        return names if highest_id <= len(names) else self.control.sync().key_names[org]
+
+    async def change(self, make: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
+        """Make a change that takes something away, and give the other API processes time to learn of it."""
+        result = await run_in_threadpool(make, *arguments, **options)
+        await asyncio.sleep(_SETTLE_SECONDS)
+        return result
+
+    async def follow_control(self) -> None:
+        trouble = ""
+        while True:
+            before, trouble = trouble, ""
+            try:
+                await self.synced()
+            except (TidemarkError, QueryFailed) as error:
+                trouble = str(error)
+                if not before:
+                    log.warning("cannot follow the control log: %s", trouble)
+            if before and not trouble:
+                log.info("following the control log again")
+            await asyncio.sleep(_FOLLOW_SECONDS)
+
+
+def backend_of(request: Request) -> Backend:
+    backend: Backend = request.app.state.backend
+    return backend
+
+
+async def _backend(request: Request) -> Backend:
+    return backend_of(request)
+
+
+Engines = Annotated[Backend, Depends(_backend)]

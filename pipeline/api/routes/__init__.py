@@ -1,0 +1,1 @@
+"""One router a subject. `pipeline.api.app` lists them."""
