@@ -57,7 +57,6 @@ def require_current(store: Store) -> None:
     if waiting := pending(store):
         raise Refused(f"database {store.database} lacks migration {waiting[0].name}: run `tidemark migrate`")
     require_right_server(store)
-    catch_up(store)
 
 
 def migrate(settings: Settings) -> list[Migration]:

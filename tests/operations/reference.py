@@ -16,9 +16,9 @@ _SETTINGS = f"""# Settings
 
 {_NOTICE.format(source="pipeline/settings.py")}
 
-Every setting is an environment variable. A command that finds none of `TIDEMARK_KAFKA`, `TIDEMARK_CLICKHOUSE` and
-`TIDEMARK_URL` also reads the `env` file of the [local stack](local-stack.md). A wrong value or an unknown `TIDEMARK_*`
-name stops it with exit status 2. Percent-encode special characters in a URL's password.
+Every setting is an environment variable. A command that finds none of `TIDEMARK_KAFKA`, `TIDEMARK_CLICKHOUSE`
+and `TIDEMARK_URL` also reads the `env` file of the [local stack](local-stack.md). A wrong value or an unknown
+`TIDEMARK_*` name stops it with exit status 2. Percent-encode special characters in a URL's password.
 
 | variable | default | meaning |
 | --- | --- | --- |
@@ -27,9 +27,9 @@ _METRICS = f"""# Metrics
 
 {_NOTICE.format(source="pipeline/metrics.py")}
 
-Each process serves its own at `/metrics`, without a key, beside the usual `process_*` metrics. No label names a
-device, a key or an organisation. Counters restart with their process: for exact totals, read the `usage` view.
-[Operations](operations.md) has the alerts and the dashboard.
+Each process serves its own at `/metrics`, without a key, beside the usual `process_*` metrics. No label
+names a device, a key or an organisation. Counters restart with their process: for exact totals, read the
+`usage` view. [Operations](operations.md) has the alerts and the dashboard.
 """
 
 
@@ -51,7 +51,12 @@ def declared_metrics():
         if isinstance(registry, CollectorRegistry):
             served = {family.name for family in registry.collect()}
             found[title] = [
-                (family.name + "_total" * (family.type == "counter"), family.type, each._labelnames, family.documentation)
+                (
+                    family.name + "_total" * (family.type == "counter"),
+                    family.type,
+                    each._labelnames,
+                    family.documentation,
+                )
                 for each in declared
                 for family in each.describe()
                 if family.name in served
