@@ -34,7 +34,7 @@ class Topics:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._connection_error = ""
-        self._admin = AdminClient(client_config(settings) | {"error_cb": self._note_connection_error})
+        self._client = self._connect()
 
     def create_missing(self, partitions: int) -> None:
         described: dict[str, Any] = yaml.safe_load((SCHEMAS / "topics.yaml").read_text())
@@ -42,36 +42,34 @@ class Topics:
             NewTopic(self._name(topic), entry.get("partitions", partitions), config=entry["config"])
             for topic, entry in described.items()
         ]
-        with self._explained():
-            existing = self._admin.list_topics(timeout=TIMEOUT_SECONDS).topics
+        with self._admin() as admin:
+            existing = admin.list_topics(timeout=TIMEOUT_SECONDS).topics
             if not (missing := [topic for topic in topics if topic.topic not in existing]):
                 return
-            for created in self._admin.create_topics(missing, request_timeout=TIMEOUT_SECONDS).values():
+            for created in admin.create_topics(missing, request_timeout=TIMEOUT_SECONDS).values():
                 error = created.exception()
                 if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise error
 
     def describe(self, topic: str) -> TopicInfo:
         name = self._name(topic)
-        with self._explained():
-            answers = self._admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT_SECONDS)
+        with self._admin() as admin:
+            answers = admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT_SECONDS)
             description = answers[name].result()
         return TopicInfo(str(description.topic_id), len(description.partitions))
 
     def require_append_time(self, topic: str) -> None:
         """Raise `Refused` unless Kafka stamps this topic's messages with the time of their arrival."""
         resource = ConfigResource(ConfigResource.Type.TOPIC, self._name(topic))
-        with self._explained():
-            config = self._admin.describe_configs([resource], request_timeout=TIMEOUT_SECONDS)[
-                resource
-            ].result()
+        with self._admin() as admin:
+            config = admin.describe_configs([resource], request_timeout=TIMEOUT_SECONDS)[resource].result()
         if config["message.timestamp.type"].value != "LogAppendTime":
             raise Refused(f"topic {self._name(topic)} needs message.timestamp.type=LogAppendTime")
 
     def has_workers(self) -> bool:
         """Whether the workers' group has members. One that was killed stays until its session ends."""
-        with self._explained():
-            listed = self._admin.list_consumer_groups(request_timeout=TIMEOUT_SECONDS).result()
+        with self._admin() as admin:
+            listed = admin.list_consumer_groups(request_timeout=TIMEOUT_SECONDS).result()
         if listed.errors:
             raise Unavailable(f"Kafka cannot list its consumer groups: {listed.errors[0]}")
         return any(
@@ -94,29 +92,35 @@ class Topics:
         if not specs:
             return {}
         request = {TopicPartition(self._name(topic), partition): spec for partition, spec in specs.items()}
-        with self._explained():
-            answers = self._admin.list_offsets(request, request_timeout=TIMEOUT_SECONDS)
+        with self._admin() as admin:
+            answers = admin.list_offsets(request, request_timeout=TIMEOUT_SECONDS)
             return {place.partition: answer.result().offset for place, answer in answers.items()}
 
     def _name(self, topic: str) -> str:
         return topic_name(self._settings, topic)
+
+    def _connect(self) -> AdminClient:
+        return AdminClient(client_config(self._settings) | {"error_cb": self._note_connection_error})
 
     def _note_connection_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._connection_error = error.str() or ""
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _admin(self) -> Iterator[AdminClient]:
+        admin = self._client
         try:
-            yield
+            yield admin
         except KafkaException as failure:
+            # A client keeps a partition's old leader for minutes, however often the broker objects.
+            self._client = self._connect()
             error: KafkaError = failure.args[0]
             if error.code() in _DENIED:
                 raise Refused(f"Kafka denies access: {error.str()}") from None
             if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise Unavailable(f"Kafka lacks a {self._name('*')} topic: run `tidemark migrate`") from None
             self._connection_error = ""
-            self._admin.poll(0)  # Runs the callback that knows why a connection failed.
+            admin.poll(0)  # Runs the callback that knows why a connection failed.
             cause = self._connection_error or error.str()
             raise Unavailable(f"Kafka at {self._settings.kafka} is unavailable: {cause}") from None
-        self._admin.poll(0)
+        admin.poll(0)
