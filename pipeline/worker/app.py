@@ -93,9 +93,11 @@ class Worker(faust.App):
     @property
     def unready_because(self) -> str:
         assignment = self.fetcher.current
-        if self.storer.waiting_for or assignment is None:
+        if assignment is None:
             return self.storer.waiting_for or "joining the consumer group"
-        return "claiming partitions" if assignment.partitions and assignment.cursor is None else ""
+        if not assignment.partitions:  # It makes no attempt that could clear an earlier outage.
+            return ""
+        return self.storer.waiting_for or ("claiming partitions" if assignment.cursor is None else "")
 
     @property
     def keeps_house(self) -> bool:
