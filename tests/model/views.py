@@ -60,11 +60,8 @@ def expected_views(model, now_ms, settings):
 
 def differences(model, store, settings):
     """For each view that differs from the model, its missing and its extra rows."""
-    present = {row["name"] for row in store.rows("SHOW TABLES")}
     found = {}
     for view, rows in expected_views(model, time.time_ns() // 10**6, settings).items():
-        if view == "recent" and view not in present:
-            continue
         wanted, held = Counter(rows), Counter(_stored_rows(store, view))
         if wanted != held:
             found[view] = Difference(list((wanted - held).elements()), list((held - wanted).elements()))

@@ -1,12 +1,14 @@
 """The real pipeline and a model that takes one record at a time must agree in every view."""
 
+import json
 import random
+import time
 
 import pytest
 
 from tests.model import flows, views
 from tests.model.ledger import Ledger
-from tests.model.traffic import PLANS, Traffic
+from tests.model.traffic import PLANS, Traffic, message_of, record_of
 from tests.support.deployment import Deployment
 
 EVERY_OUTCOME = {
@@ -77,4 +79,16 @@ def test_the_comparison_looks_at_every_view(deployment):
     ledger.entries = [entry._replace(message=b"") for entry in ledger.entries]
     model = ledger.model()
     found = views.differences(model, deployment.store, deployment.settings)
-    assert found.keys() >= views.expected_views(model, 0, deployment.settings).keys() - {"recent"}
+    assert found.keys() >= views.expected_views(model, 0, deployment.settings).keys()
+
+
+def test_a_record_without_values_is_no_duplicate_of_others_at_its_timestamp(deployment):
+    """Its fingerprint is 0, and a flow can give it something to store."""
+    ledger, now_ms = Ledger(deployment), time.time_ns() // 10**6
+    steps = [("set", {"seen": ("literal", 1)}), ("save_telemetry",)]
+    ledger.save_flow("default", "root", flows.RandomFlow(json.dumps({"steps": flows.document(steps)}), steps))
+    deployment.start_worker()
+    for values in ({"a": 1}, {}, {}):
+        ledger.send([message_of("pump", [record_of(now_ms, values)])])
+        model = ledger.check()
+    assert (model.outcomes["raw"], model.outcomes["duplicate"]) == (2, 1)

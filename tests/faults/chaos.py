@@ -1,0 +1,172 @@
+"""Hundreds of faults under load, then every view against the model: `python -m tests.faults.chaos`."""
+
+import argparse
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from pipeline.local.clickhouse import ClickHouseServer
+from pipeline.local.kafka import KafkaServer
+from pipeline.settings import Settings
+from tests.faults import server_faults as servers
+from tests.faults import worker_faults as workers
+from tests.faults.load import PLANS, Load
+from tests.faults.proxy import Proxy
+from tests.faults.rig import Rig, soon
+from tests.model import views
+from tests.model.traffic import Traffic
+
+_FAILOVER_GOAL_SECONDS = 20
+_FAILOVERS = (signal.SIGKILL, signal.SIGSTOP)
+
+
+class Chaos:
+    def __init__(self, rig, seed):
+        self.rig, self.rng, self.load = rig, random.Random(seed), Load(rig, seed, messages_a_second=100)
+        self._transactions = Traffic(-seed, PLANS)
+        self.struck = Counter()
+
+    def kinds(self):
+        """Each with its share of 200 faults. Those that take long to get over come less often."""
+        rig, rng, choice = self.rig, self.rng, self.rng.choice
+        tables, writes = [*servers.COUNTING_TABLES, "journal", "checkpoints"], list(servers.WRITES)
+        steps = self._in_turn(workers.STEPS)
+        return {
+            "worker killed at a step": (32, lambda: workers.kill_at(rig, next(steps))),
+            "worker killed at random": (12, lambda: workers.kill_at_random(rig, rng)),
+            "successor killed too": (
+                4,
+                lambda: workers.kill_during_recovery(rig, choice(["claimed", "repaired"])),
+            ),
+            "worker frozen past its session": (9, lambda: workers.freeze_at(rig, next(steps))),
+            "worker crashed by a bug": (3, lambda: workers.bug_at(rig, next(steps))),
+            "SIGTERM within a batch": (4, lambda: workers.terminate_at(rig, next(steps))),
+            "worker joined, another left": (4, lambda: workers.join_and_leave(rig, rng)),
+            "ClickHouse killed within an insert": (
+                6,
+                lambda: servers.kill_clickhouse_within_an_insert(rig, choice(servers.STALLING_TABLES)),
+            ),
+            "ClickHouse killed or stopped": (
+                5,
+                lambda: servers.restart_clickhouse(rig, gently=rng.random() < 0.4),
+            ),
+            "too many parts": (20, lambda: servers.refuse_writes(rig, "too many parts", choice(tables))),
+            "disk full": (20, lambda: servers.refuse_writes(rig, "disk full", choice(tables))),
+            "answer to a write lost": (60, lambda: servers.lose_answer(rig, choice(writes))),
+            "write delivered after its time-out": (6, lambda: servers.deliver_late(rig, choice(writes))),
+            "insert finished after its time-out": (2, lambda: servers.outlast_the_timeout(rig)),
+            "Kafka killed": (3, lambda: servers.kill_kafka(rig)),
+            "transaction aborted": (
+                10,
+                lambda: servers.abort_and_commit(rig, self.load.ledger, self._transactions),
+            ),
+        }
+
+    def strike_at_random(self, count):
+        kinds = self.kinds()
+        names = self._in_turn([name for name, (share, _) in kinds.items() for _ in range(share)])
+        for _ in range(count):
+            name = next(names)
+            self.strike(name, kinds[name][1])
+
+    def strike(self, name, fault):
+        print(f"{self.struck.total() + 1:4} {name}", file=sys.stderr, flush=True)
+        result = fault()
+        self.rig.catch_up()
+        self.struck[name] += 1
+        return result
+
+    def use_default_session(self):
+        rig, earlier = self.rig, list(self.rig.workers)
+        rig.variables["session_seconds"] = Settings.model_fields["session_seconds"].default
+        for worker in earlier:
+            rig.add_worker(wait=True)
+            assert rig.end(worker, signal.SIGTERM) == 0
+
+    def fail_over(self, how):
+        """Returns the seconds from the signal until others had committed what was in Kafka by then."""
+        rig = self.rig
+        soon(lambda: len(rig.owners()) == len(rig.workers), "every worker to own partitions")
+        rig.catch_up()
+        victim, started = rig.workers.pop(0), time.monotonic()
+        victim.process.send_signal(how)
+        soon(lambda: victim.url not in {each.address for each in rig.control.sync().owners.values()}, "heirs")
+        rig.catch_up()
+        seconds = time.monotonic() - started
+        victim.stop(signal.SIGKILL)
+        rig.add_worker()
+        return seconds
+
+    def _in_turn(self, choices):
+        """All of them in a random order, again and again."""
+        while True:
+            yield from self.rng.sample(choices, len(choices))
+
+
+def run(rig, options):
+    """Returns whether every view is as the model says."""
+    chaos = Chaos(rig, options.seed)
+    ledger = chaos.load.ledger
+    for _ in range(2):
+        rig.add_worker()
+    with chaos.load:
+        chaos.strike_at_random(options.faults)
+        chaos.use_default_session()
+        failovers = [
+            chaos.strike("timed failover", lambda how=how: chaos.fail_over(how)) for how in _FAILOVERS
+        ]
+        peak, rise = chaos.strike(
+            f"ClickHouse away for {options.outage_seconds} s",
+            lambda: servers.take_clickhouse_away(rig, ledger, options.outage_seconds),
+        )
+    rig.drain(300)
+    model = ledger.model()
+    found = views.differences(model, rig.store, rig.settings)
+    stored = [found[view] for view in ("messages", "dead_letters") if view in found]
+    counted = rig.rows("SELECT sum(messages) AS count FROM usage")[0]["count"]
+    surplus = counted - sum(org.messages.total() for org in model.orgs.values())
+
+    for name, figure in (
+        *chaos.struck.most_common(),
+        ("Faults", chaos.struck.total()),
+        ("Half-written batches repaired", len(rig.events("repairing"))),
+        ("Messages acknowledged", f"{len(ledger.entries):,}"),
+        ("Records lost", sum(len(difference.missing) for difference in stored)),
+        ("Records doubled", sum(len(difference.extra) for difference in stored)),
+        ("Messages uncounted, counted twice", f"{max(-surplus, 0)}, {max(surplus, 0)}"),
+        ("Views that differ from the model", len(found)),
+        ("Slowest failover", f"{max(failovers):.1f} s (goal: {_FAILOVER_GOAL_SECONDS} s)"),
+        ("A worker's peak memory in the outage", f"{peak / 1e6:.0f} MB ({rise / 1e6:+.0f} MB)"),
+    ):
+        print(f"{name:<40}{figure}")
+    print(views.described(found))
+    return not found
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=200, help="random faults, before the three timed ones")
+    parser.add_argument("--seed", type=int, default=1, help="decides the traffic and the order of faults")
+    parser.add_argument("--outage-seconds", type=int, default=60, help="how long ClickHouse stays away")
+    options = parser.parse_args()
+    folder = Path(tempfile.mkdtemp(prefix="tidemark-chaos-"))
+    print(f"Logs are in {folder}, which stays if the run fails.", file=sys.stderr)
+    with (
+        KafkaServer(folder / "kafka") as kafka,
+        ClickHouseServer(folder / "clickhouse") as clickhouse,
+        Proxy(clickhouse.port) as proxy,
+        Rig(kafka, clickhouse, folder, proxy) as rig,
+    ):
+        exact = run(rig, options)
+    if not exact:
+        sys.exit(1)
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

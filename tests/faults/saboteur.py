@@ -1,0 +1,132 @@
+"""The `tidemark` command, with a worker that keeps a trace and harms itself at a step when ordered to.
+
+An order is a file in the data folder, named after a step, that holds an action. The first worker to reach
+the step takes it.
+"""
+
+import json
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+from pipeline.batch import inbox
+from pipeline.broker.delivery import Courier
+from pipeline.broker.topics import CONTROL, DEAD_LETTERS, MESSAGES
+from pipeline.cli.main import main
+from pipeline.store.journal import Journal
+from pipeline.worker.app import Worker
+from pipeline.worker.tenure import Tenure
+
+COUNTING_TABLES = ["raw", "minutes", "hours", "days", "usage_counts"]
+
+
+_FOLDER = Path(os.environ["TIDEMARK_DATA"])
+_STEP_AFTER_DELIVERY = {CONTROL: "asked for keys", MESSAGES: "forwarded", DEAD_LETTERS: "sent letters"}
+_thread = threading.local()
+
+
+def trace(event, **details):
+    with (_FOLDER / "trace").open("a") as file:
+        file.write(json.dumps({"event": event, "pid": os.getpid(), **details}) + "\n")
+
+
+def reach(step, **details):
+    taken = _FOLDER / f"taken-{os.getpid()}"
+    try:
+        action = (_FOLDER / f"{step}.order").replace(taken).read_text()
+    except FileNotFoundError:
+        return
+    trace("struck", step=step, **(in_hand() or {}) | details)
+    if action == "bug":
+        raise ZeroDivisionError("a planted bug")
+    if action == "SIGTERM":
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.5)  # Lets the worker hear of it while the batch is still in hand.
+    else:  # To this thread, which must not take another step before the signal lands.
+        signal.pthread_kill(threading.get_ident(), getattr(signal, action))
+
+
+def in_hand():
+    return getattr(_thread, "batch", None)
+
+
+def around(owner, name):
+    def replace(wrapper):
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *arguments, **named: wrapper(original, *arguments, **named))
+
+    return replace
+
+
+@around(Worker, "__init__")
+def _start(create, *arguments, **named):
+    reach("starting")
+    create(*arguments, **named)
+
+
+@around(inbox, "decode")
+def _decode(decode, *arguments, **named):
+    reach("decoding")
+    return decode(*arguments, **named)
+
+
+@around(Tenure, "commit")
+def _commit(commit, tenure, slices, *rest):
+    _thread.batch = {"epoch": tenure.epoch, "ranges": [piece[:3] for piece in slices]}
+    try:
+        trace("began", **in_hand())
+        reach("fetched")
+        commit(tenure, slices, *rest)
+        trace("committed", **in_hand())
+    except Exception as error:
+        trace("failed", error=type(error).__name__, **in_hand())
+        raise
+    finally:
+        _thread.batch = None
+
+
+@around(Courier, "deliver")
+def _deliver(deliver, courier, topic, outgoing):
+    if topic == CONTROL and in_hand():
+        reach("asking for keys")
+    offsets = deliver(courier, topic, outgoing)
+    if outgoing and in_hand():
+        reach(_STEP_AFTER_DELIVERY[topic])
+    return offsets
+
+
+@around(Journal, "recover")
+def _recover(recover, journal):
+    reach("claimed")
+    return recover(journal)
+
+
+@around(Journal, "spread")
+def _spread(spread, journal, batch, *, repair):
+    if repair:
+        tables = " UNION ALL ".join(
+            f"SELECT '{name}' AS name FROM {name} WHERE batch = {batch} LIMIT 1" for name in COUNTING_TABLES
+        )
+        trace("repairing", epoch=batch >> 32, held=[row["name"] for row in journal._store.rows(tables)])
+    elif in_hand():
+        reach("journalled")
+    spread(journal, batch, repair=repair)
+    if repair:
+        reach("repaired", epoch=batch >> 32)
+    elif in_hand():
+        reach("spread")
+
+
+@around(Journal, "forget")
+def _forget(forget, journal, batch):
+    if in_hand():
+        reach("checkpointed")
+    forget(journal, batch)
+    if in_hand():
+        reach("forgotten")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""kill -9 of `tidemark up` itself, which takes Kafka, ClickHouse and the workers with it."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from pipeline.errors import Refused
+from pipeline.local.ports import free_port, require_free
+from tests.faults.load import Load
+from tests.faults.rig import SETTINGS, Rig, soon
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@contextmanager
+def up(folder, ports):
+    """Gives the process and its variables."""
+    (folder / "env").unlink(missing_ok=True)
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TIDEMARK_")}
+    settings = {f"TIDEMARK_{name.upper()}": str(value) for name, value in SETTINGS.items()}
+    options = [f"--{name}={value}" for name, value in (ports | {"data": folder}).items()]
+    with subprocess.Popen(
+        [sys.executable, "-m", "pipeline", "up", *options], env=inherited | settings
+    ) as stack:
+        try:
+            soon(lambda: (folder / "env").exists() or stack.poll() is not None, "the stack to be ready")
+            yield stack, dict(line.split("=", 1) for line in (folder / "env").read_text().splitlines())
+        finally:
+            stack.terminate()
+
+
+def are_free(ports):
+    try:
+        for name, port in ports.items():
+            require_free(port, name)
+    except Refused:
+        return False
+    return True
+
+
+def test_the_stack_is_killed_within_a_batch_and_started_again(tmp_path):
+    folder, ports = (
+        tmp_path / "data",
+        {name: free_port() for name in ("port", "kafka-port", "clickhouse-port")},
+    )
+    with up(folder, ports) as (first, variables):
+        kafka = SimpleNamespace(bootstrap=variables["TIDEMARK_KAFKA"], running=True)
+        clickhouse = SimpleNamespace(url_for=lambda _: variables["TIDEMARK_CLICKHOUSE"], running=True)
+        rig = Rig(kafka, clickhouse, tmp_path, namespace="tidemark")
+        with Load(rig, seed=14) as load:
+            rig.catch_up()
+            # This keeps a batch half written: in every table, and not yet checkpointed.
+            rig.store.execute("ALTER TABLE checkpoints MODIFY SETTING parts_to_throw_insert = 0")
+            soon(
+                lambda: "Too many parts" in (folder / "logs/worker-1.log").read_text(), "a half-written batch"
+            )
+            first.kill()
+            soon(lambda: are_free(ports), "the servers to die with the command")
+            with up(folder, ports), rig:
+                rig.store.execute("ALTER TABLE checkpoints RESET SETTING parts_to_throw_insert")
+                rig.catch_up()
+                load.stop()
+                load.ledger.check()
+    assert "left half written" in (folder / "logs/worker-1.log").read_text()
