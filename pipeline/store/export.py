@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.errors import Unavailable
+from pipeline.errors import Refused, Unavailable
 from pipeline.store.clickhouse import Store
 
 _TIME = pa.timestamp("ms", "UTC")
@@ -24,7 +24,7 @@ ROLLUP = pa.schema(
 )
 
 _ROLLUP_VIEWS = {"minute": "rollup_1m", "hour": "rollup_1h", "day": "rollup_1d"}
-_END_OF_TIME_MS = 2**32 * 1000 - 1000
+END_OF_TIME_MS = 2**32 * 1000 - 1000
 _BATCH_BYTES = 8 << 20
 # An organisation is read some devices at a time, so that no query sorts all of it before its first byte.
 _QUERY_BYTES = 256 << 20
@@ -50,7 +50,11 @@ class Selection:
     keys: Sequence[str] = ()
     """Empty for all."""
     from_ms: int = 0
-    to_ms: int = _END_OF_TIME_MS
+    to_ms: int = END_OF_TIME_MS
+
+    def __post_init__(self) -> None:
+        if self.from_ms > self.to_ms:
+            raise Refused("`from` is after `to`")
 
     @property
     def schema(self) -> pa.Schema:
@@ -158,6 +162,6 @@ def _within(selection: Selection) -> str:
 
 
 def _parameters(selection: Selection) -> dict[str, Any]:
-    start, end = (min(max(ms, 0), _END_OF_TIME_MS) for ms in (selection.from_ms, selection.to_ms))
+    start, end = (min(max(ms, 0), END_OF_TIME_MS) for ms in (selection.from_ms, selection.to_ms))
     names = {"org": selection.org, "device": selection.device or "", "keys": list(selection.keys)}
     return names | {"from": start, "to": end}

@@ -1,0 +1,1 @@
+"""History as files: CSV, JSON Lines and Parquet."""

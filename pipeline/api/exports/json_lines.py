@@ -1,0 +1,47 @@
+"""JSON Lines: a whole record a line, or one key's bucket a line."""
+
+import io
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.api.exports.texts import as_bytes, grouped, joined, of_doubles
+from pipeline.columns import as_numpy, encoded
+from pipeline.messages import json_text
+
+
+def raw_lines(rows: pa.RecordBatch) -> bytes:
+    numbers, others = rows["numbers"], rows["others"]
+    # JSON is stored as it was sent. A line break in it can only be white space.
+    one_line = pc.replace_substring(pc.replace_substring(others.items, "\n", " "), "\r", " ")
+    both = (np.diff(as_numpy(numbers.offsets)) > 0) & (np.diff(as_numpy(others.offsets)) > 0)
+    return as_bytes(
+        joined(
+            '{"device":',
+            _quoted(rows["device"]),
+            ',"ts":',
+            rows["ts"].cast(pa.int64()).cast(pa.string()),
+            ',"values":{',
+            _members(numbers, of_doubles(numbers.items)),
+            pc.if_else(both, ",", ""),
+            _members(others, one_line),
+            "}}\n",
+        )
+    )
+
+
+def rollup_lines(rows: pa.RecordBatch) -> bytes:
+    lines = io.BytesIO()
+    pl.DataFrame(rows).with_columns(pl.col("ts").dt.epoch("ms")).write_ndjson(lines)
+    return lines.getvalue()
+
+
+def _members(maps: pa.Array, values: pa.Array) -> pa.Array:
+    return grouped(as_numpy(maps.offsets), joined(_quoted(maps.keys), ":", values), ",")
+
+
+def _quoted(names: pa.Array) -> pa.Array:
+    codes, distinct = encoded(names)
+    return json_text.of_texts(distinct).take(codes)

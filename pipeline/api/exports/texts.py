@@ -1,0 +1,31 @@
+"""Columns of text, which the line formats are joined from."""
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.columns import Ints, as_numpy
+
+
+def joined(*parts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def grouped(offsets: Ints, texts: pa.Array, separator: str) -> pa.Array:
+    """One text for each group."""
+    return pc.binary_join(pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), texts), separator)
+
+
+def as_bytes(texts: pa.Array) -> bytes:
+    """All of them, end to end."""
+    data: bytes = grouped(as_numpy(pa.array([0, len(texts)])), texts, "")[0].as_buffer().to_pybytes()
+    return data
+
+
+def of_doubles(doubles: pa.Array) -> pa.Array:
+    """The shortest text that reads back exactly. Its point or exponent keeps it from being an integer."""
+    return to_arrow(pl.Series(doubles).cast(pl.String))
+
+
+def to_arrow(texts: pl.Series) -> pa.Array:
+    return texts.to_arrow().cast(pa.string())
