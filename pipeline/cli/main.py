@@ -10,6 +10,7 @@ from pipeline.cli import (
     demo,
     exporting,
     flows,
+    forgetting,
     importing,
     operating,
     serve,
@@ -37,6 +38,7 @@ app.command(rich_help_panel=RUN)(services.worker)
 app.command(rich_help_panel=RUN)(serve.serve)
 app.command(rich_help_panel=SEND)(simulate.simulate)
 app.command("import", rich_help_panel=SEND)(importing.import_file)
+app.command(rich_help_panel=READ)(forgetting.recent)
 app.command(rich_help_panel=READ)(watch.watch)
 app.command(rich_help_panel=READ)(exporting.export)
 app.command(rich_help_panel=READ)(sql.sql)

@@ -62,6 +62,9 @@ class WindowReader:
                 return held, "memory"
         return stored_windows(self._store, org, device, life), "database"
 
+    def close(self) -> None:
+        self._client.close()
+
     def _ask(self, address: str, request: WindowRequest) -> pa.Table | None:
         body = msgspec.json.encode(request)
         if not (signed := signature(self._settings, body)):

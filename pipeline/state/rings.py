@@ -1,6 +1,7 @@
 """A ring of events for each series, all in one pair of arrays."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.columns import Floats, Ints, Mask, grown, offsets_of, spans, stable_order
 
@@ -16,11 +17,11 @@ class Rings:
     def __init__(self, most: int) -> None:
         self.ts = np.zeros(0, np.int64)
         self.cells = np.zeros(0, np.float64)
-        self.count = np.zeros(0, np.int16)
+        self.count: NDArray[np.int16] = np.zeros(0, np.int16)
         self._most = most
-        self._start = np.zeros(0, np.int64)
-        self._capacity = np.zeros(0, np.int16)
-        self._head = np.zeros(0, np.int16)
+        self._start: NDArray[np.int64] = np.zeros(0, np.int64)
+        self._capacity: NDArray[np.int16] = np.zeros(0, np.int16)
+        self._head: NDArray[np.int16] = np.zeros(0, np.int16)
         self._abandoned = 0
 
     def reserve(self, series_count: int) -> None:
@@ -61,9 +62,9 @@ class Rings:
 
     def keep_only(self, kept: Mask) -> None:
         """Number the `kept` series anew, in the same order. The others must be empty."""
-        self.count, self._start, self._capacity, self._head = (
-            array[: len(kept)][kept] for array in (self.count, self._start, self._capacity, self._head)
-        )
+        series = np.flatnonzero(kept)
+        self.count, self._start = self.count[series], self._start[series]
+        self._capacity, self._head = self._capacity[series], self._head[series]
 
     def compact(self) -> None:
         """Shrink each ring to fit and close the gaps, in place and a piece at a time."""

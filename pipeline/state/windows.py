@@ -102,4 +102,4 @@ class Windows:
 
 
 def _joined(first: Events, second: Events) -> Events:
-    return Events(*map(np.concatenate, zip(first, second, strict=True)))
+    return Events._make(map(np.concatenate, zip(first, second, strict=True)))

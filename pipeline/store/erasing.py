@@ -21,6 +21,15 @@ def erase(
     )
 
 
+def erase_and_wait(
+    store: Store, table: str, where: str, parameters: Parameters, partition_id: str | None = None
+) -> None:
+    # Behind one that keeps failing, say for lack of space, retries would pile up until inserts are refused.
+    wait_for_erasures(store, table)
+    erase(store, table, where, parameters, partition_id)
+    wait_for_erasures(store, table)
+
+
 def wait_for_erasures(store: Store, table: str) -> None:
     """For those asked for so far. It polls, since one may outlast any request's timeout."""
     earlier, pause = _unfinished(store, table), 0.02

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from pipeline.store.clickhouse import Store
-from pipeline.store.erasing import erase, holds, wait_for_erasures
+from pipeline.store.erasing import erase_and_wait, holds
 
 TABLES = (
     "credentials",
@@ -120,8 +120,7 @@ def steps_left(store: Store, after: int, through: int) -> list[Step]:
 
 
 def take_step(store: Store, step: Step, after: int, through: int) -> None:
-    erase(store, step.table, _DELETED, {"after": after, "through": through}, step.partition_id)
-    wait_for_erasures(store, step.table)
+    erase_and_wait(store, step.table, _DELETED, {"after": after, "through": through}, step.partition_id)
 
 
 def database_seconds(store: Store) -> int:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from pipeline.clock import SECOND_MS
 from pipeline.store.clickhouse import Store
-from pipeline.store.erasing import erase, wait_for_erasures
+from pipeline.store.erasing import erase_and_wait
 from pipeline.store.journal import wait_for_writes_under_way
 
 _TRIM_COMMENT = "tidemark trim"
@@ -105,8 +105,7 @@ def collect(store: Store, now_ms: int) -> int:
     seconds = _number(store, "SELECT argMax(forget_seconds, set_at) FROM window_limits")
     expired = f"toUnixTimestamp64Milli(ts) < {now_ms - seconds * SECOND_MS}"
     if events := _number(store, f"SELECT sum(length(key_ids)) FROM recent_records WHERE {expired}"):
-        erase(store, "recent_records", expired, {})
-        wait_for_erasures(store, "recent_records")
+        erase_and_wait(store, "recent_records", expired, {})
     return events
 
 

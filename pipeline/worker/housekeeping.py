@@ -13,7 +13,7 @@ from pipeline.clock import SECOND_MS, now_ms
 from pipeline.control import deletion
 from pipeline.errors import TidemarkError
 from pipeline.store import purges, retention, windows
-from pipeline.store.clickhouse import Store
+from pipeline.store.clickhouse import QueryFailed, Store
 from pipeline.worker.tenure import Services
 
 log = logging.getLogger(__name__)
@@ -101,8 +101,8 @@ def _repeat(chore: Callable[[], bool], seconds: float, failed: Callable[[BaseExc
         try:
             ran = chore()
             pause = started + seconds - time.monotonic() if ran else _TICK_SECONDS
-        except TidemarkError as outage:
-            log.warning("housekeeping waits: %s", outage)
+        except (TidemarkError, QueryFailed) as failure:  # No reason to stop storing. The metrics show it.
+            log.warning("housekeeping will try again: %s", failure)
             pause = min(seconds, _RETRY_SECONDS) or _RETRY_SECONDS
         except Exception as bug:  # noqa: BLE001
             failed(bug)

@@ -1,0 +1,70 @@
+"""Each series' recent events."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.concurrency import run_in_threadpool
+
+from pipeline.api.access import ReadOrg
+from pipeline.api.backend import Backend, Engines
+from pipeline.api.bodies import Json, described
+from pipeline.api.parameters import DEV, Device, Keys
+from pipeline.api.routes.devices import known_device
+from pipeline.control.owners import WindowReader
+from pipeline.control.state import ControlState
+from pipeline.errors import Unavailable
+from pipeline.store.windows import stored_windows
+
+SOURCE_HEADER = "Tidemark-Source"
+
+_SYNC_SECONDS = 2
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    with closing(WindowReader(app.state.backend.settings, app.state.backend.store)) as app.state.windows:
+        yield
+
+
+router = APIRouter(tags=["Reading"], lifespan=_lifespan)
+
+
+class RecentEvent(msgspec.Struct):
+    ts: int
+    value: Any
+
+
+@router.get(DEV + "/recent", **described(dict[str, list[RecentEvent]]))
+async def read_recent(org: ReadOrg, device: Device, keys: Keys, backend: Engines, request: Request) -> Json:
+    """By key, oldest first. The header `Tidemark-Source` says `memory` or `database`."""
+    state: ControlState | None = None
+    with suppress(Unavailable, TimeoutError):  # Without Kafka there is no telling who owns the device.
+        state = await asyncio.wait_for(asyncio.shield(backend.synced()), _SYNC_SECONDS)
+
+    def answer() -> Json:
+        if state:
+            events, source = request.app.state.windows.read(state, org.id, device)
+        else:
+            life = backend.state.life(org.id, device)
+            events, source = stored_windows(backend.store, org.id, device, life), "database"
+        if not len(events):
+            known_device(backend, org.id, device)
+        return Json(_by_key(backend, org.id, events, set(keys)), headers={SOURCE_HEADER: source})
+
+    return await run_in_threadpool(answer)
+
+
+def _by_key(backend: Backend, org: str, events: pa.Table, keys: set[str]) -> dict[str, list[RecentEvent]]:
+    key_ids, *columns = (column.to_pylist() for column in events.columns)
+    names = backend.key_names(org, max(key_ids, default=0))
+    windows: dict[str, list[RecentEvent]] = {}
+    for key_id, ts, number, text in zip(key_ids, *columns, strict=True):
+        if not keys or names[key_id - 1] in keys:
+            event = RecentEvent(ts, msgspec.Raw(text) if text else number)
+            windows.setdefault(names[key_id - 1], []).append(event)
+    return dict(sorted(windows.items()))
