@@ -12,6 +12,7 @@ from pipeline.clock import SECOND_MS, now_ms
 from pipeline.settings import Settings
 from pipeline.store.clickhouse import Store
 
+_QUERY_SECONDS = 600  # A check reads whole views.
 _EVENT = {"sender": pl.String, "key": pl.String, "ts": pl.Int64, "number": pl.Float64, "text": pl.String}
 
 
@@ -65,13 +66,14 @@ class Answer:
         for view in self._views:
             self._compare(peer, view, listed.filter(view=view).drop("view"))
 
-    def check_views(self, peer: str, store: Store) -> None:
+    def check_views(self, peer: str, deployed: Settings) -> None:
+        store = Store(deployed.model_copy(update={"clickhouse_timeout": _QUERY_SECONDS}))
         (stored,) = store.rows("SELECT count() AS records FROM messages")
         _require(peer, "the number of records stored", stored["records"], len(self.readings))
         for view in self._views:
             events = store.table(f"""
-                SELECT concat(org, '/', device) AS sender, key, toUnixTimestamp64Milli({view}.ts) AS ts, number,
-                    if(number IS NULL, JSONExtractString(json), NULL) AS text
+                SELECT concat(org, '/', device) AS sender, key, toUnixTimestamp64Milli({view}.ts) AS ts,
+                    number, if(number IS NULL, JSONExtractString(json), NULL) AS text
                 FROM {view}
             """)
             self._compare(peer, view, pl.DataFrame(events))

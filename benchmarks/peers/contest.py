@@ -55,7 +55,7 @@ class Contest:
 
     def tidemark(self) -> Result:
         drained = drain(self._bench, self._deployment, self._count)
-        self._whole_answer.check_views("Tidemark", self._deployment.store)
+        self._whole_answer.check_views("Tidemark", self._settings)
         wait_for_merges(self._deployment)
         return Result(drained.microseconds(drained.worker_seconds), drained.messages / drained.seconds)
 
@@ -73,7 +73,7 @@ class Contest:
             each = round(share * self._count / _CORES)
             job = self._job(each, clickhouse=target.variables["clickhouse"], key_ids=key_ids)
             reports = list(self._run(name, command, job, _CORES).values())
-            self._answer_for(name, job, reports).check_views(name, target.store)
+            self._answer_for(name, job, reports).check_views(name, target.settings)
         return Result(
             1e6 * sum(report.cpu_seconds for report in reports) / (each * _CORES),
             sum(each / report.seconds for report in reports),
@@ -90,7 +90,7 @@ class Contest:
             seconds = time.monotonic() - started
             wait_for_merges(target)
             cpu = cpu_seconds(pid) - cpu_before
-            answer.check_views("ClickHouse alone", target.store)
+            answer.check_views("ClickHouse alone", target.settings)
         return Result(1e6 * cpu / self._count, self._count / seconds)
 
     @cached_property

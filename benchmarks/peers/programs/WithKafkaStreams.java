@@ -58,6 +58,7 @@ public final class WithKafkaStreams {
     }
 
     public static void main(String[] arguments) throws Exception {
+        Thread.setDefaultUncaughtExceptionHandler((thread, error) -> die(error));
         var peer = new WithKafkaStreams(Path.of(arguments[0]));
         long messages = peer.job.get("messages").asLong();
         peer.consume("-warm-up", new Meter(messages)).close();
@@ -95,14 +96,16 @@ public final class WithKafkaStreams {
         settings.put("producer.compression.type", "lz4");
 
         var streams = new KafkaStreams(topology, settings);
-        streams.setUncaughtExceptionHandler(error -> {
-            error.printStackTrace();
-            Runtime.getRuntime().halt(1);
-            return StreamThreadExceptionResponse.SHUTDOWN_CLIENT;
-        });
+        streams.setUncaughtExceptionHandler(WithKafkaStreams::die);
         streams.start();
         meter.done.join();
         return streams;
+    }
+
+    private static StreamThreadExceptionResponse die(Throwable error) {
+        error.printStackTrace();
+        Runtime.getRuntime().halt(1);
+        return StreamThreadExceptionResponse.SHUTDOWN_CLIENT;
     }
 
     private void writeSeries(KafkaStreams streams) throws IOException {

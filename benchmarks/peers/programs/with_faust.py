@@ -7,6 +7,7 @@ from pathlib import Path
 
 import faust
 import uvloop
+from mode import CrashingSupervisor
 
 from .device import Device, pack, unpack_device
 from .work import Work
@@ -38,7 +39,8 @@ def main(folder: Path) -> None:
         web_enabled=False,
         broker_check_crcs=False,
         broker_max_poll_records=10_000,
-        stream_buffer_maxsize=16_384,
+        cython_optimizations=True,
+        agent_supervisor=CrashingSupervisor,
         producer_linger=0.1,
         producer_max_batch_size=512 * 1024,
         producer_compression_type="lz4",
