@@ -1,0 +1,51 @@
+// A test run of the text in the editor: what each block makes of a message.
+
+import { Refusal } from "../api.js";
+import { action } from "../connection.js";
+import { field, fill, h, panel, problemLine, table } from "../dom.js";
+
+const SAMPLE = '{"temperature": 21.5, "status": "running"}';
+const DROPPED = { duplicate: "it is a duplicate", too_old: "it is too old" };
+
+const json = (values) => (values ? h("code", {}, JSON.stringify(values, null, 1).replaceAll(/\n */g, " ")) : "–");
+
+function verdict({ error, saved_as, dropped }) {
+  if (error) return h("p.verdict.failed", {}, `Would become a dead letter: ${error}`);
+  if (dropped) return h("p.verdict", {}, `Would not be stored: ${DROPPED[dropped]}`);
+  if (!saved_as) return h("p.verdict", {}, "Would not be saved");
+  return h("p.verdict.saved", {}, `Would be saved as ${saved_as}`);
+}
+
+function report(record) {
+  const columns = [["Line", "muted tight"], ["Block", "tight"], ["Outcome", "tight"], ["Values"]];
+  const steps = record.steps.map(({ line, block, outcome, values }) => [String(line), h("code", {}, block), outcome, json(values)]);
+  return h("div", {}, verdict(record), table(columns, steps));
+}
+
+/** The payload goes as it was typed, since parsing would round its long integers. */
+function bodyOf(payload, rest) {
+  try {
+    JSON.parse(payload);
+  } catch (error) {
+    throw new Refusal(400, `The payload is not JSON: ${error.message}`);
+  }
+  return `{"payload": ${payload}, ${JSON.stringify(rest).slice(1)}`;
+}
+
+export function trialPanel(api, path, source) {
+  const payload = h("textarea", { rows: 4, spellcheck: "false", autocapitalize: "off" }, SAMPLE);
+  const device = h("input", { value: "test", required: true });
+  const kind = h("select", {}, h("option", {}, "telemetry"), h("option", {}, "attributes"));
+  const [results, problem] = [h("div.stack.results", { role: "status" }), problemLine()];
+
+  const onsubmit = action(problem, async () => {
+    fill(results);
+    const body = bodyOf(payload.value, { flow: source.value, device: device.value, kind: kind.value });
+    const { records } = await api.call(`${path}/test`, { method: "POST", body, exact: true });
+    fill(results, records.map(report));
+  });
+
+  const run = h("div.tools.apart", {}, h("span.note", {}, "A test run stores and counts nothing."), h("button", {}, "Run test"));
+  const sender = h("div.pair", {}, field("Device", device), field("Kind", kind));
+  return panel("Test run", null, h("form.stack", { onsubmit }, field("Payload, as a device would post it", payload), sender, run, problem, results));
+}
