@@ -7,7 +7,7 @@ from pipeline.control.events import SaveFlow
 from pipeline.control.log import ControlLog
 from pipeline.control.state import ROOT, ControlState
 from pipeline.errors import Conflict, NotFound
-from pipeline.flows import DEFAULT_ROOT, parse
+from pipeline.flows import DEFAULT_ROOT
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,14 @@ def flows_in_force(state: ControlState, org: str) -> list[Version]:
     return [version_of(state, org, name) for name in (ROOT, *sorted(names - {ROOT}))]
 
 
-def save_flow(control: ControlLog, org: str, name: str, source: str) -> tuple[Version, bool]:
-    """Also says whether the flow can store anything. Saving the source in force again adds no version."""
-    can_store = parse(source).can_store
+def save_flow(control: ControlLog, org: str, name: str, source: str) -> int:
+    """For a source that `flows.parse` takes. Returns its version, which is not new if it was in force."""
     changes = control.sync().flows.get(org, {}).get(name)
     if changes and changes.current == source:
-        return Version(name, len(changes), *changes[-1]), can_store
+        return len(changes)
     if not (facts := control.submit(SaveFlow(org, name, source))):
         raise Conflict(f"the organisation has {MAX_FLOWS} flows beside root, which is the limit: delete one")
-    return Version(name, facts[0].number, facts[0].at_ms, source), can_store
+    return facts[0].number
 
 
 def delete_flow(control: ControlLog, org: str, name: str) -> None:
