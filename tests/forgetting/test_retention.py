@@ -77,6 +77,8 @@ def test_each_level_leaves_reads_at_its_limit_and_then_the_disk(deployment):
     plans = {"short": 10, "long": 200, "century": 36_500, "unlimited": None}
     for org, days in plans.items():
         create(deployment, org, days)
+    for table in VIEWS:  # Left alone, ClickHouse looks at a partition's TTL every four hours.
+        deployment.store.execute(f"ALTER TABLE {table} MODIFY SETTING merge_with_ttl_timeout = 0")
     deployment.store.execute(f"SYSTEM STOP TTL MERGES {deployment.store.database}.hours")
     for org in plans:
         plant(deployment, org)
@@ -84,8 +86,6 @@ def test_each_level_leaves_reads_at_its_limit_and_then_the_disk(deployment):
     for org, days in plans.items():
         assert shown(deployment, org) == within(days or 10**6)
 
-    for table in VIEWS:  # Left alone, ClickHouse looks at a partition's TTL every four hours.
-        deployment.store.execute(f"ALTER TABLE {table} MODIFY SETTING merge_with_ttl_timeout = 0")
     deployment.store.execute(f"SYSTEM START TTL MERGES {deployment.store.database}.hours")
     for org, days in plans.items():
         eventually(lambda org=org, days=days: on_disk(deployment, org) == within(days or 10**6, grace=1))
