@@ -30,3 +30,10 @@ def duration_ms(text: str) -> int:
     if not re.fullmatch(r"([0-9]{1,9}[smhdwy])+", text):
         raise ValueError(text)
     return sum(int(count) * _UNITS_MS[unit] for count, unit in re.findall(r"([0-9]+)(.)", text))
+
+
+def month_of(ms: int) -> tuple[int, int]:
+    """The start and the end of the UTC month that holds this moment."""
+    first = datetime.fromtimestamp(ms // SECOND_MS, UTC).replace(day=1, hour=0, minute=0, second=0)
+    following = (first + timedelta(days=31)).replace(day=1)
+    return int(first.timestamp()) * SECOND_MS, int(following.timestamp()) * SECOND_MS

@@ -10,18 +10,42 @@ from fastapi import FastAPI
 
 from pipeline.api.backend import Backend
 from pipeline.api.bodies import complete_document
+from pipeline.api.console import serving
 from pipeline.api.errors import explain_errors
-from pipeline.api.routes import credentials, devices, export, flows, health, live, orgs
+from pipeline.api.routes import (
+    accounts,
+    credentials,
+    deletion,
+    devices,
+    export,
+    flows,
+    health,
+    history,
+    latest,
+    live,
+    orgs,
+    recent,
+    sending,
+    status,
+)
 
 # In the order in which they are tried. A router may have a lifespan of its own.
 _ROUTERS = [
     health.router,
+    sending.router,
+    latest.router,
+    recent.router,
+    history.router,
     devices.router,
+    deletion.router,
     export.router,
     live.router,
     flows.router,
     orgs.router,
     credentials.router,
+    accounts.router,
+    status.router,
+    serving.router,
 ]
 _THREADS = 32
 

@@ -37,6 +37,7 @@ class Backend:
         self.keyring = Keyring(settings, self.store)
         self.stopping = asyncio.Event()
         """Set when the server begins to stop. It then waits for requests, so streams should end."""
+        self._following = True
         self._syncs: Rounds[None, ControlState] = Rounds(lambda _: self.control.sync())
 
     @property
@@ -55,6 +56,13 @@ class Backend:
         names = self.state.key_names[org]
         return names if highest_id <= len(names) else self.control.sync().key_names[org]
 
+    def key_ids(self, org: str, keys: list[str]) -> list[int] | None:
+        """Of those that have one; None when none is named. Blocks if a key may be too new to know."""
+        ids = self.state.key_ids[org]
+        if self._following and not all(key in ids for key in keys):
+            ids = self.control.sync().key_ids[org]
+        return [ids[key] for key in keys if key in ids] if keys else None
+
     async def change(self, make: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
         """Make a change that takes something away, and give the other API processes time to learn of it."""
         result = await run_in_threadpool(make, *arguments, **options)
@@ -62,17 +70,17 @@ class Backend:
         return result
 
     async def follow_control(self) -> None:
-        trouble = ""
         while True:
-            before, trouble = trouble, ""
             try:
                 await self.synced()
             except (TidemarkError, QueryFailed) as error:
-                trouble = str(error)
-                if not before:
-                    log.warning("cannot follow the control log: %s", trouble)
-            if before and not trouble:
-                log.info("following the control log again")
+                if self._following:
+                    log.warning("cannot follow the control log: %s", error)
+                self._following = False
+            else:
+                if not self._following:
+                    log.info("following the control log again")
+                self._following = True
             await asyncio.sleep(_FOLLOW_SECONDS)
 
 

@@ -11,6 +11,8 @@ from starlette.requests import ClientDisconnect
 
 from pipeline.control.plans import Unconfirmed
 from pipeline.errors import Conflict, NotFound, Refused, TidemarkError, Unavailable
+from pipeline.ingest.payloads import BadPayload
+from pipeline.messages.limits import Reason
 
 _RETRY_SECONDS = 2
 _NO_ROUTE = "there is no such route; a slash in a device id is written %2F"
@@ -50,6 +52,8 @@ def explained(error: Exception) -> tuple[int, Problem]:
             return 400, Problem("invalid", f"`{place}`: {first['msg']}")
         case ClientDisconnect():
             return 400, Problem("invalid", "the request was cut short")
+        case BadPayload(reason=reason):
+            return 413 if reason is Reason.TOO_LARGE else 400, Problem(reason, str(error))
         case Unconfirmed():
             return 409, Problem("unconfirmed", str(error), error.would_erase)
         case Conflict():

@@ -11,19 +11,24 @@ import pyarrow as pa
 from fastapi import Depends, Path, Query
 from starlette.convertors import StringConvertor, register_url_convertor
 
-from pipeline.clock import epoch_ms
+from pipeline.clock import SECOND_MS, epoch_ms, now_ms
 from pipeline.errors import Refused
+from pipeline.messages.limits import MAX_FUTURE_MS
 from pipeline.messages.validate import name_faults
 
 T = TypeVar("T")
 
 MAX_NAMED_KEYS = 200
 
+_FURTHEST_MS = 2**53
+
 
 class _Text(StringConvertor):
     """Routing sees the path as it was sent, so write `{name:text}` for a part that may hold any text."""
 
-    convert: Callable[..., str] = staticmethod(unquote)
+    def convert(self, value: str) -> str:
+        # Browsers drop `.` and `..` from a path, however they are escaped. The id `@.` is written `%40.`.
+        return value[1:] if value in ("@.", "@..") else unquote(value)
 
 
 class _Token(StringConvertor):
@@ -48,13 +53,27 @@ def checked_name(name: str, what: str) -> str:
     return name
 
 
-async def _device(device: Annotated[str, Path(description="The device's id, percent-encoded.")]) -> str:
+async def _device(
+    device: Annotated[str, Path(description="Percent-encoded. `.` and `..` may be `@.` and `@..`.")],
+) -> str:
     return checked_name(device, "the device id")
+
+
+def time_range(
+    start: str | None, to: str | None, default_start: Callable[[int], int], zone: tzinfo = UTC
+) -> tuple[int, int]:
+    """With no `to`, it reaches past every reading. `default_start` is given the end."""
+    open_end_ms = now_ms() + MAX_FUTURE_MS + SECOND_MS
+    to_ms = open_end_ms if to is None else time_of(to, "to", zone)
+    from_ms = default_start(to_ms) if start is None else time_of(start, "from", zone)
+    if to is not None and from_ms > to_ms:
+        raise Refused("`from` is after `to`")
+    return from_ms, max(from_ms, to_ms)
 
 
 def time_of(text: str, name: str, zone: tzinfo = UTC) -> int:
     try:
-        return epoch_ms(text, zone)
+        return min(max(epoch_ms(text, zone), -_FURTHEST_MS), _FURTHEST_MS)
     except ValueError:
         raise Refused(
             f"`{name}` must be epoch milliseconds or an ISO 8601 time (in an address, + is written %2B)"

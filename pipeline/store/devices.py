@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from pipeline.store.clickhouse import Store
+from pipeline.errors import Refused
+from pipeline.store.clickhouse import QueryFailed, Store
 from pipeline.store.reading import LIMITS
 
 _SIGHTINGS = """
@@ -66,4 +67,9 @@ def last_values(
         {"" if key_ids is None else "AND key_id IN {key_ids:Array(UInt32)}"}
     """
     parameters = {"org": org, "lives": list(lives.items()), "key_ids": key_ids or []}
-    return store.table(sql, parameters, **LIMITS, max_result_bytes=_MAX_VALUES_BYTES)
+    try:
+        return store.table(sql, parameters, **LIMITS, max_result_bytes=_MAX_VALUES_BYTES)
+    except QueryFailed as failure:
+        if failure.name != "TOO_MANY_ROWS_OR_BYTES":
+            raise
+        raise Refused("these are too many values for one answer: ask for fewer devices or keys") from None

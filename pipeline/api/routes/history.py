@@ -1,0 +1,154 @@
+"""A device's history, a page at a time."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC
+from functools import cache, partial
+from typing import Annotated, Any, Literal, cast
+from zoneinfo import ZoneInfo, available_timezones
+
+import numpy as np
+from fastapi import APIRouter, Depends, Query
+from msgspec import Meta, Raw, Struct
+
+from pipeline.api import levels, rows
+from pipeline.api.access import ReadOrg
+from pipeline.api.backend import Backend, Engines
+from pipeline.api.bodies import Json, described
+from pipeline.api.parameters import DEV, Cursor, Device, From, Keys, To, cursor_of, position_of, time_range
+from pipeline.api.routes.devices import known_device
+from pipeline.clock import DAY_MS, duration_ms, now_ms
+from pipeline.columns import as_numpy, run_starts
+from pipeline.errors import Refused
+from pipeline.store import history
+from pipeline.store.history import Span
+
+MAX_ROLLUP_VALUES = 200_000
+"""In one page."""
+
+Level = Literal["raw", "minute", "hour", "day"]
+
+router = APIRouter(tags=["Reading"])
+
+_WIDEST_MS = 3660 * DAY_MS
+_zones = cache(available_timezones)
+
+
+class HistoryRow(Struct):
+    """A whole record, or a bucket in which each value is `{"sum", "count", "min", "max", "last", "avg"}`."""
+
+    ts: int
+    values: dict[str, Any]
+
+
+class History(Struct):
+    """`resolution` is the level that was read."""
+
+    resolution: Level
+    rows: list[HistoryRow]
+    next: str | None
+
+
+class _Position(Struct, array_like=True):
+    """Of a page's first row. It keeps the level, so that pages agree as time passes."""
+
+    level: Level
+    ms: Annotated[int, Meta(ge=0, le=2**53)]
+    revision: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+
+
+@dataclass(frozen=True)
+class Reading:
+    span: Span
+    level: Level
+    keys: list[str]
+    buckets: int | list[int] | None = None
+    revision: int = 0
+
+
+def _reading(
+    org: ReadOrg,
+    device: Device,
+    keys: Keys,
+    start: From = None,
+    to: To = None,
+    resolution: Literal["auto", Level] = "auto",
+    interval: Annotated[str | None, Query(description="A bucket width, such as 15m, 6h or 7d.")] = None,
+    timezone: Annotated[str | None, Query(description="Such as Europe/Istanbul, for its days.")] = None,
+    cursor: Cursor = None,
+) -> Reading:
+    if timezone is not None and timezone not in _zones():
+        raise Refused("`timezone` must be a name from the time zone database, such as Europe/Istanbul")
+    zone, now = ZoneInfo(timezone) if timezone else None, now_ms()
+    from_ms, to_ms = time_range(start, to, lambda end_ms: min(end_ms, now) - DAY_MS, zone or UTC)
+    asked = levels.Range(from_ms, to_ms, now, org.retention_days)
+    position = position_of(cursor, _Position) if cursor else None
+    if position:
+        asked = replace(asked, from_ms=position.ms)
+
+    if interval is None and zone is None:
+        span = Span(org.id, device, asked.from_ms, to_ms)
+        if position:
+            return Reading(span, position.level, keys, revision=position.revision)
+        # An open end also takes in readings from clocks that run ahead, and that adds nothing to its length.
+        measured = replace(asked, to_ms=now if to is None else to_ms)
+        level = levels.automatic_level(measured) if resolution == "auto" else resolution
+        return Reading(span, cast(Level, level), keys)
+
+    buckets = _buckets(asked, interval or "1d", zone)
+    source = "auto" if zone and resolution == "day" else resolution
+    level = levels.level_for(asked, buckets, position.level if position else source)
+    return Reading(
+        Span(org.id, device, buckets.from_ms, buckets.to_ms), cast(Level, level), keys, buckets.layout
+    )
+
+
+def _buckets(asked: levels.Range, interval: str, zone: ZoneInfo | None) -> levels.Buckets:
+    try:
+        width_ms = duration_ms(interval)
+    except ValueError:
+        width_ms = 0
+    if not 0 < width_ms <= _WIDEST_MS:
+        raise Refused("`interval` must be a width of up to ten years, such as 15m, 6h or 7d")
+    if zone is None:
+        return levels.even_buckets(asked, width_ms, interval)
+    if width_ms % DAY_MS:
+        raise Refused("with `timezone`, `interval` must be whole days")
+    return levels.local_days(asked, width_ms // DAY_MS, zone)
+
+
+@router.get(DEV + "/history", **described(History))
+def read_history(
+    reading: Annotated[Reading, Depends(_reading)],
+    backend: Engines,
+    limit: Annotated[int, Query(ge=1, le=100_000, description="Rows in a page.")] = 10_000,
+) -> Json:
+    """Oldest first; the last 24 hours by default. A bucket is in the range when its start is."""
+    text, following = (_raw_page if reading.level == "raw" else _rollup_page)(backend, reading, limit)
+    if text == b"[]":
+        known_device(backend, reading.span.org, reading.span.device)
+    return Json(History(reading.level, cast(Any, Raw(text)), cursor_of(following) if following else None))
+
+
+def _raw_page(backend: Backend, reading: Reading, limit: int) -> tuple[bytes, _Position | None]:
+    span, keys = reading.span, reading.keys
+    key_ids = backend.key_ids(span.org, keys)
+    found = history.raw_rows(backend.store, span, reading.revision, keys, key_ids, limit + 1)
+    page, following = found[:limit], None
+    if len(found) > limit or found.nbytes > history.PAGE_BYTES:
+        following = _Position("raw", page["ms"][-1].as_py(), page["revision"][-1].as_py() + 1)
+    return rows.raw_json(page, partial(backend.key_names, span.org)), following
+
+
+def _rollup_page(backend: Backend, reading: Reading, limit: int) -> tuple[bytes, _Position | None]:
+    """A bucket is never split between pages."""
+    span, keys = reading.span, reading.keys
+    most = min((limit + 1) * len(keys) or MAX_ROLLUP_VALUES, MAX_ROLLUP_VALUES)
+    found = history.rollup_rows(backend.store, span, reading.level, reading.buckets, keys, most + 1)
+    ms = as_numpy(found["ms"].combine_chunks())
+    starts = np.flatnonzero(run_starts(ms))
+    whole = min(limit, len(starts) - (len(found) > most))
+    if whole == len(starts):
+        return rows.rollup_json(found), None
+    if not whole:
+        raise Refused(f"a bucket has over {MAX_ROLLUP_VALUES:,} keys: name some")
+    return rows.rollup_json(found[: starts[whole]]), _Position(reading.level, int(ms[starts[whole]]))
