@@ -43,7 +43,7 @@ def export(
         raise Refused("Parquet is not text: name a file, or redirect the output")
     now = now_ms()
     query = {"format": chosen, "resolution": resolution, "key": key}
-    query |= {"from": api_time(start, now), "to": api_time(end, now)}
+    query |= {"from": api_time(start, now) or "0", "to": api_time(end, now)}
     path = org_path(org) if device is None else device_path(org, device)
     with Api().stream("GET", f"{path}/history", query) as answer, _output(file) as output:
         try:

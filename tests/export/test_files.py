@@ -190,6 +190,11 @@ def test_a_device_a_range_and_keys_narrow_it(api, sent):
     assert (header, len(rows)) == (["device", "ts", *keys], len(expected))
 
 
+def test_the_command_exports_all_of_one_devices_history(stack, sent):
+    done = stack.run("export", "--org", "fleet", "--device", "hall/3", "--format", "jsonl")
+    assert typed(lines(done.stdout.encode())) == typed([each for each in sent if each["device"] == "hall/3"])
+
+
 def test_no_rows_make_a_valid_empty_file(api):
     assert get(api, "fleet", "jsonl", to=START) == b""
     assert get(api, "fleet", "csv", to=START) == b"device,ts\n"

@@ -80,6 +80,11 @@ def test_a_wrong_request_gets_an_error_and_no_file(api, path, query, cause):
     assert cause in answer.json()["error"]["message"]
 
 
+def test_a_file_is_of_a_known_device_and_a_stored_level(api):
+    assert api.get("/orgs/default/devices/nobody/history?format=csv").status_code == 404
+    assert "`interval`" in api.get(f"{PUMP}?format=csv&interval=15m").json()["error"]["message"]
+
+
 def test_only_a_reader_of_the_organisation_may_export(stack, api):
     def status(org, scope):
         with client_of(stack.server, new_key(api, org, scope)) as client:

@@ -4,8 +4,10 @@ import logging
 from collections.abc import Generator
 from contextlib import closing
 from itertools import chain
+from typing import Annotated
 from urllib.parse import quote
 
+from fastapi import Depends, Query, Request
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -29,7 +31,7 @@ _ACCEPTED: dict[str, Format | None] = {media_type: kind for kind, media_type in 
 }
 
 
-def accepted_format(accept: str) -> Format | None:
+def _accepted_format(accept: str) -> Format | None:
     """The file format that an Accept header prefers, unless it prefers JSON or names neither."""
     best, best_quality = None, 0.0
     for offer in accept.lower().replace(" ", "").split(","):
@@ -41,6 +43,18 @@ def accepted_format(accept: str) -> Format | None:
         if media_type in _ACCEPTED and quality > best_quality:
             best, best_quality = _ACCEPTED[media_type], quality
     return best
+
+
+async def _asked_format(
+    request: Request,
+    kind: Annotated[
+        Format | None, Query(alias="format", description="A file's format. Or send Accept.")
+    ] = None,
+) -> Format | None:
+    return kind or _accepted_format(request.headers.get("accept", ""))
+
+
+AskedFormat = Annotated[Format | None, Depends(_asked_format)]
 
 
 class Download(StreamingResponse):

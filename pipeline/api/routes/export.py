@@ -1,13 +1,13 @@
 """A whole organisation's history, as a file."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter
 
 from pipeline.api.access import ReadOrg
 from pipeline.api.backend import Engines
 from pipeline.api.bodies import described
-from pipeline.api.exports.downloads import FILE_CONTENT, Download, accepted_format
+from pipeline.api.exports.downloads import FILE_CONTENT, AskedFormat, Download
 from pipeline.api.exports.files import Format
 from pipeline.api.parameters import ORG, From, Keys, To, time_of
 from pipeline.store.export import END_OF_TIME_MS, Selection
@@ -19,15 +19,15 @@ router = APIRouter(tags=["Reading"])
 def export_org(
     org: ReadOrg,
     backend: Engines,
-    request: Request,
+    kind: AskedFormat,
     keys: Keys,
     start: From = None,
     to: To = None,
     resolution: Literal["raw", "minute", "hour", "day"] = "raw",
-    kind: Annotated[Format | None, Query(alias="format", description="Default: by Accept, or jsonl.")] = None,
 ) -> Download:
-    """Every device's rows, in order of device and time. Without a range, all that is kept."""
+    """Every device's rows, as JSON Lines by default. Without a range, all that is kept."""
     from_ms = 0 if start is None else time_of(start, "from")
     to_ms = END_OF_TIME_MS if to is None else time_of(to, "to")
-    kind = kind or accepted_format(request.headers.get("accept", "")) or Format.JSONL
-    return Download(backend.store, Selection(org.id, resolution, None, keys, from_ms, to_ms), kind)
+    return Download(
+        backend.store, Selection(org.id, resolution, None, keys, from_ms, to_ms), kind or Format.JSONL
+    )

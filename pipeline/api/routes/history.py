@@ -14,12 +14,14 @@ from pipeline.api import levels, rows
 from pipeline.api.access import ReadOrg
 from pipeline.api.backend import Backend, Engines
 from pipeline.api.bodies import Json, described
+from pipeline.api.exports.downloads import FILE_CONTENT, AskedFormat, Download
 from pipeline.api.parameters import DEV, Cursor, Device, From, Keys, To, cursor_of, position_of, time_range
 from pipeline.api.routes.devices import known_device
 from pipeline.clock import DAY_MS, duration_ms, now_ms
 from pipeline.columns import as_numpy, run_starts
 from pipeline.errors import Refused
 from pipeline.store import history
+from pipeline.store.export import Selection
 from pipeline.store.history import Span
 
 MAX_ROLLUP_VALUES = 200_000
@@ -116,17 +118,28 @@ def _buckets(asked: levels.Range, interval: str, zone: ZoneInfo | None) -> level
     return levels.local_days(asked, width_ms // DAY_MS, zone)
 
 
-@router.get(DEV + "/history", **described(History))
+@router.get(DEV + "/history", **described(History, content=FILE_CONTENT))
 def read_history(
     reading: Annotated[Reading, Depends(_reading)],
     backend: Engines,
+    kind: AskedFormat,
     limit: Annotated[int, Query(ge=1, le=100_000, description="Rows in a page.")] = 10_000,
-) -> Json:
+) -> Json | Download:
     """Oldest first; the last 24 hours by default. A bucket is in the range when its start is."""
+    if kind:
+        return Download(backend.store, _selection(backend, reading), kind)
     text, following = (_raw_page if reading.level == "raw" else _rollup_page)(backend, reading, limit)
     if text == b"[]":
         known_device(backend, reading.span.org, reading.span.device)
     return Json(History(reading.level, cast(Any, Raw(text)), cursor_of(following) if following else None))
+
+
+def _selection(backend: Backend, reading: Reading) -> Selection:
+    if reading.buckets is not None or reading.revision:
+        raise Refused("a file holds one stored level whole: leave out `interval`, `timezone` and `cursor`")
+    span = reading.span
+    known_device(backend, span.org, span.device)
+    return Selection(span.org, reading.level, span.device, reading.keys, span.from_ms, span.to_ms)
 
 
 def _raw_page(backend: Backend, reading: Reading, limit: int) -> tuple[bytes, _Position | None]:
