@@ -5,11 +5,14 @@ from collections.abc import Iterator
 import polars as pl
 
 from benchmarks.peers.programs import ingest
+from pipeline.settings import Settings
 
 
-def ready_made(readings: pl.DataFrame, key_ids: dict[str, int], batch_rows: int) -> Iterator[bytes]:
+def ready_made(readings: pl.DataFrame, key_ids: dict[str, int], settings: Settings) -> Iterator[bytes]:
+    """One partition's worth of devices after another: a consumer's best case, with few devices a batch."""
     numbers, texts = readings["numbers"].struct.fields, readings["texts"].struct.fields
-    for batch in readings.iter_slices(batch_rows):
+    in_turn = readings.sort(pl.col("sender").hash() % settings.partitions, maintain_order=True)
+    for batch in in_turn.iter_slices(settings.batch_messages):
         rows = batch.select(
             "org",
             "device",

@@ -83,7 +83,7 @@ class Contest:
         """The CPU is ClickHouse's, with the merges that follow."""
         answer, pid = self._whole_answer, self._bench.clickhouse.pid
         with self._empty_store() as (target, key_ids), ThreadPoolExecutor(_CORES) as senders:
-            payloads = list(ready_made(answer.readings, key_ids, self._settings.batch_messages))
+            payloads = list(ready_made(answer.readings, key_ids, self._settings))
             client = ingest.connect(target.variables["clickhouse"])
             started, cpu_before = time.monotonic(), cpu_seconds(pid)
             list(senders.map(partial(ingest.insert, client), payloads))
