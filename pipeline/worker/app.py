@@ -121,6 +121,9 @@ class Worker(faust.App):
         if not self.failure.done():
             self.failure.set_exception(error)
 
+    async def on_first_start(self) -> None:
+        """Faust would make a data folder in the working directory. A worker keeps nothing on disk."""
+
     async def finish_batch(self) -> None:
         self.storer.stopping.set()
         await self.loop.run_in_executor(self._storing, time.monotonic)  # Queues behind the batch in hand.
