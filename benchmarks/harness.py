@@ -73,7 +73,8 @@ def wait_for_messages(worker: Service, count: int) -> None:
 def wait_for_merges(deployment: Deployment) -> None:
     """Until ClickHouse has started no merge or mutation for two seconds."""
     busy = """
-        SELECT (SELECT count() FROM system.merges) + (SELECT count() FROM system.mutations WHERE NOT is_done) AS n
+        SELECT (SELECT count() FROM system.merges)
+            + (SELECT count() FROM system.mutations WHERE NOT is_done) AS n
     """
     quiet = 0
     while quiet < 4:

@@ -8,15 +8,19 @@ import typer
 from pipeline.cli import (
     dead_letters,
     demo,
+    devices,
     exporting,
     flows,
     forgetting,
     importing,
     operating,
+    orgs,
+    reading,
     serve,
     services,
     simulate,
     sql,
+    status,
     up,
     watch,
 )
@@ -38,10 +42,16 @@ app.command(rich_help_panel=RUN)(services.worker)
 app.command(rich_help_panel=RUN)(serve.serve)
 app.command(rich_help_panel=SEND)(simulate.simulate)
 app.command("import", rich_help_panel=SEND)(importing.import_file)
+app.command(rich_help_panel=READ)(reading.latest)
+app.command(rich_help_panel=READ)(reading.history)
 app.command(rich_help_panel=READ)(forgetting.recent)
 app.command(rich_help_panel=READ)(watch.watch)
 app.command(rich_help_panel=READ)(exporting.export)
 app.command(rich_help_panel=READ)(sql.sql)
+app.command(rich_help_panel=MANAGE)(status.status)
+app.command(rich_help_panel=MANAGE)(reading.usage)
+app.add_typer(orgs.app, name="org", rich_help_panel=MANAGE)
+app.add_typer(devices.app, name="device", rich_help_panel=MANAGE)
 app.add_typer(flows.app, name="flow", rich_help_panel=MANAGE)
 app.add_typer(dead_letters.app, name="dead-letters", rich_help_panel=MANAGE)
 app.command(rich_help_panel=MANAGE)(services.spread)

@@ -1,0 +1,100 @@
+"""Live traffic, where a batch holds few messages of each device and ClickHouse merges as it goes."""
+
+import statistics
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+
+from benchmarks.harness import Bench, Figures, cpu_seconds, wait_for_merges, wait_for_messages
+from pipeline.clock import now_ms
+from pipeline.ingest.fleet import Fleet
+from pipeline.ingest.simulator import send_live
+from tests.support.deployment import Deployment
+
+RATE = 20_000
+
+
+@contextmanager
+def fleet_sending(deployment: Deployment, devices: int, rate: float) -> Iterator[list[int]]:
+    """Yields a list whose sum is the number of messages sent so far."""
+    stop, sent = threading.Event(), []
+
+    def send() -> None:
+        with deployment.producer() as producer:
+            for count in send_live(producer, Fleet(devices), rate):
+                sent.append(count)
+                if stop.is_set():
+                    break
+
+    (sender := threading.Thread(target=send)).start()
+    try:
+        yield sent
+    finally:
+        stop.set()
+        sender.join()
+
+
+def latency(bench: Bench) -> Figures:
+    """From `Producer.send` until the `latest` view shows the reading, beside 20,000 messages a second."""
+    delays = []
+    with bench.deployment() as deployment:
+        worker, probe = deployment.start_worker(), deployment.producer()
+        with fleet_sending(deployment, 10_000, RATE):
+            time.sleep(5)
+            for number in range(bench.scaled(40)):
+                time.sleep(number * 0.37 % 1)  # So that probes meet every phase of the batch cycle.
+                started = time.monotonic()
+                probe.send("probe", {"number": number}, now_ms())
+                probe.flush()
+                while not deployment.rows(
+                    f"SELECT 1 FROM latest WHERE device = 'probe' AND number = {number}"
+                ):
+                    time.sleep(0.1)
+                delays.append(time.monotonic() - started)
+            behind = worker.metric("tidemark_lag_messages")
+    return {
+        "median, s": statistics.median(delays),
+        "slowest, s": max(delays),
+        "lag at the end, messages": behind,
+    }
+
+
+def live(bench: Bench, seconds: int = 60) -> Figures:
+    """200,000 devices at 20,000 messages a second: one message a device in a batch."""
+    with bench.deployment() as deployment:
+        worker = deployment.start_worker()
+        pids = worker.process.pid, bench.clickhouse.pid
+        before = list(map(cpu_seconds, pids))
+        with fleet_sending(deployment, bench.scaled(200_000), RATE) as sent:
+            time.sleep(bench.scaled(seconds))
+        stopped = time.monotonic()
+        wait_for_messages(worker, sum(sent))
+        behind, worker_seconds = time.monotonic() - stopped, cpu_seconds(pids[0]) - before[0]
+        worker.stop()
+        wait_for_merges(deployment)
+        return {
+            "worker CPU a message, µs": 1e6 * worker_seconds / sum(sent),
+            "ClickHouse CPU a message, µs": 1e6 * (cpu_seconds(pids[1]) - before[1]) / sum(sent),
+            "behind at the end, s": behind,
+        }
+
+
+def soak(bench: Bench) -> Figures:
+    """Resident memory through 20 minutes at 10,000 messages a second, as each quarter's highest."""
+    figures = {}
+    with bench.deployment() as deployment:
+        worker = deployment.start_worker()
+        processes = {
+            "worker": psutil.Process(worker.process.pid),
+            "ClickHouse": psutil.Process(bench.clickhouse.pid),
+        }
+        with fleet_sending(deployment, 10_000, RATE / 2):
+            for second in range(duration := bench.scaled(1200)):
+                time.sleep(1)
+                for name, process in processes.items():
+                    label = f"{name}, quarter {4 * second // duration + 1}, MB"
+                    figures[label] = max(figures.get(label, 0), process.memory_info().rss / 1e6)
+    return dict(sorted(figures.items()))

@@ -1,0 +1,92 @@
+import re
+
+import pytest
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
+from pipeline.clock import DAY_MS, now_ms
+from pipeline.ingest.fleet import Fleet
+from tests.support.deployment import eventually
+
+VIEWS = {
+    "messages": "org device ts numbers others fingerprint",
+    "readings": "org device key ts value",
+    **dict.fromkeys(["latest", "attributes", "recent"], "org device key ts number json"),
+    **dict.fromkeys(["rollup_1m", "rollup_1h", "rollup_1d"], "org device key ts sum count min max last avg"),
+    "keys": "org key id",
+    "devices": "org device profile last_seen online",
+    "usage": "org day messages data_points",
+    "dead_letters": "org device arrived_at reason detail partition offset records letter_offset",
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_have_their_public_columns(stack, view):
+    assert stack.store.table(f"SELECT * FROM {view} LIMIT 1").column_names == VIEWS[view].split()
+
+
+@pytest.fixture(scope="module")
+def filled(stack):
+    with stack.producer() as producer:
+        producer.send_batch(Fleet(5000, resends=0, late=0).messages(40_000, now_ms() - 4 * DAY_MS, now_ms()))
+    stack.drain()
+    return stack
+
+
+@pytest.mark.parametrize("view", ["messages", "readings", "latest", "rollup_1m", "rollup_1h", "rollup_1d"])
+def test_filters_reach_the_index(filled, view):
+    def rows_to_read(condition):
+        estimate = filled.rows(f"EXPLAIN ESTIMATE SELECT * FROM {view} WHERE {condition}")
+        return sum(row["rows"] for row in estimate if row["table"] != "facts")
+
+    everything = rows_to_read("1")
+    assert rows_to_read("org = 'default' AND device = 'pump-2500'") < everything / 2
+    assert rows_to_read("org = 'nobody'") < everything / 2
+    if view != "latest":
+        assert rows_to_read("ts < now() - INTERVAL 10 DAY") == 0
+
+
+def test_migrate_previews_and_repeats_and_a_newer_schema_is_refused(deployment):
+    elsewhere = deployment.variables["clickhouse"] + "_new"
+    preview = deployment.run("migrate", "--dry-run", clickhouse=elsewhere)
+    assert "CREATE MATERIALIZED VIEW" in preview.stdout
+    assert not deployment.rows("SELECT 1 FROM system.databases WHERE name = currentDatabase() || '_new'")
+    refused = deployment.run("worker", clickhouse=elsewhere)
+    assert (refused.returncode, "run `tidemark migrate`" in refused.stderr) == (2, True)
+
+    assert deployment.run("migrate").stdout == "Topics and tables are up to date.\n"
+    deployment.store.execute("INSERT INTO migrations (number, name) SELECT 9999, 'later'")
+    for command in ("migrate", "worker"):
+        refused = deployment.run(command)
+        assert (refused.returncode, "upgrade Tidemark" in refused.stderr) == (2, True)
+
+
+def test_a_worker_refuses_a_topic_that_trusts_senders_clocks(deployment):
+    entry = ConfigEntry("message.timestamp.type", "CreateTime", incremental_operation=AlterConfigOpType.SET)
+    topic = ConfigResource("topic", deployment.topic(), incremental_configs=[entry])
+    deployment.admin.incremental_alter_configs([topic])[topic].result()
+    eventually(
+        lambda: deployment.admin.describe_configs([topic])[topic].result()[entry.name].value == entry.value
+    )
+    refused = deployment.run("worker")
+    assert (refused.returncode, "LogAppendTime" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"max_data": 0}, "TIDEMARK_MAX_DATA: .* greater than 0"),
+        ({"maxdata": 5}, "TIDEMARK_MAXDATA .* did you mean TIDEMARK_MAX_DATA"),
+        ({"clickhouse": "localhost:8123"}, "must look like http"),
+    ],
+)
+def test_a_wrong_setting_gets_one_line(stack, setting, cause):
+    refused = stack.run("worker", **setting)
+    assert refused.returncode == 2
+    assert re.fullmatch(f".*{cause}.*\n", refused.stderr)
+
+
+def test_sql_shows_a_table_or_one_line_of_error(stack):
+    assert re.search(r"│ default +│", stack.run("sql", "SELECT 'default' AS org").stdout)
+    assert stack.run("sql", "-", "--format", "CSV", stdin="SELECT 1, 'a'").stdout == '1,"a"\n'
+    refused = stack.run("sql", "SELECT nothing FROM readings")
+    assert (refused.returncode, refused.stderr.count("\n"), "nothing" in refused.stderr) == (2, 1, True)
