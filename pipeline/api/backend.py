@@ -16,7 +16,7 @@ from pipeline.control.log import ControlLog
 from pipeline.control.state import ControlState
 from pipeline.errors import TidemarkError
 from pipeline.settings import Settings
-from pipeline.store.clickhouse import QueryFailed, Store
+from pipeline.store.clickhouse import Store
 
 log = logging.getLogger(__name__)
 
@@ -73,9 +73,10 @@ class Backend:
         while True:
             try:
                 await self.synced()
-            except (TidemarkError, QueryFailed) as error:
+            except Exception as error:  # noqa: BLE001  Whatever it was, the state must not go stale for good.
                 if self._following:
-                    log.warning("cannot follow the control log: %s", error)
+                    unexplained = not isinstance(error, TidemarkError)
+                    log.warning("cannot follow the control log: %s", error, exc_info=unexplained)
                 self._following = False
             else:
                 if not self._following:

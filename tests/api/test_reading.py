@@ -221,4 +221,5 @@ def test_dead_letters_are_paged_filtered_and_counted(api, stack):
         ("d", back) for back in range(5)
     ]
     assert found[0]["reasons"] == {"timestamp_too_small": 5, "invalid": 1}
-    assert ok(api.get(f"/orgs/{org}/dead-letters"))["dead_letters"][0]["detail"] == "key '' is empty"
+    latest = ok(api.get(f"/orgs/{org}/dead-letters"))["dead_letters"][0]
+    assert (latest["detail"], latest["records"]) == ("record 0: key '' is empty", [0])
