@@ -11,6 +11,7 @@ from pipeline.clock import DAY_MS, now_ms
 from pipeline.control.events import ChangePlan, CreateOrg, DeleteDevice, Org, SaveFlow
 from pipeline.messages import wire
 from pipeline.messages.values import record_of
+from tests.support.deployment import eventually
 
 FAILS_ON_TEXT = "steps:\n  - set: {twice: CAST(v AS DOUBLE) * 2}\n  - save_telemetry\n"
 
@@ -91,7 +92,7 @@ def test_every_reason_makes_a_letter_and_costs_no_neighbour(stack):
         assert int(headers["bytes"]) == len(value or b"")
         assert (letter.value() or b"") == (value or b"")[: (2 << 20) - (128 << 10)]
     reader.close()
-    assert stack.worker.metric("tidemark_dead_letters_total", reason="undecodable") == 10
+    eventually(lambda: stack.worker.metric("tidemark_dead_letters_total", reason="undecodable") == 10)
     assert {row["reason"]: row["letters"] for row in letters(stack)}["too_large"] == 2
 
 

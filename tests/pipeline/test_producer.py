@@ -8,6 +8,7 @@ from pipeline import Producer
 from pipeline.control.events import CreateOrg, Org
 from pipeline.errors import Refused, Unavailable
 from pipeline.local.ports import free_port
+from tests.support.deployment import eventually
 
 
 def test_values_keep_their_types(stack):
@@ -22,7 +23,7 @@ def test_values_keep_their_types(stack):
     assert {row["key"]: json.loads(row["json"]) for row in rows} == values
     assert {row["key"]: row["number"] for row in rows if row["number"] is not None} == {"n": 21, "np": 0.5}
     assert {row["ms"] for row in rows} == {round(when.timestamp() * 1000)}
-    assert stack.worker.metric("tidemark_skipped_values_total") == 2
+    eventually(lambda: stack.worker.metric("tidemark_skipped_values_total") == 2)
 
 
 def test_equal_readings_without_a_timestamp_stay_apart_and_go_straight_home(stack):
@@ -63,7 +64,8 @@ def test_the_simulated_fleet_resends_and_runs_late(stack):
     )
     stack.drain()
     sent = int(result.stdout.split()[1].replace(",", ""))
-    resent = stack.worker.metric("tidemark_duplicates_total") - duplicates
-    assert 0.05 < resent / sent < 0.15
     answer = stack.run("sql", "SELECT messages, data_points FROM usage WHERE org = 'fleet'", "--json")
-    assert json.loads(answer.stdout) == [{"messages": sent, "data_points": 9 * (sent - resent)}]
+    (usage,) = json.loads(answer.stdout)
+    resent = sent - usage["data_points"] / 9
+    assert (usage["messages"], 0.05 < resent / sent < 0.15) == (sent, True)
+    eventually(lambda: stack.worker.metric("tidemark_duplicates_total") == duplicates + resent)
