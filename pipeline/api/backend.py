@@ -73,7 +73,7 @@ class Backend:
         while True:
             try:
                 await self.synced()
-            except Exception as error:  # noqa: BLE001  Whatever it was, the state must not go stale for good.
+            except Exception as error:  # Whatever it was, the state must not go stale for good.
                 if self._following:
                     unexplained = not isinstance(error, TidemarkError)
                     log.warning("cannot follow the control log: %s", error, exc_info=unexplained)

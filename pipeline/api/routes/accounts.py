@@ -74,7 +74,7 @@ def list_keys(
     cursor: Cursor = None,
 ) -> Json:
     """The key dictionary, in order of id."""
-    start = position_of(cursor, _Natural) if cursor else 0  # type: ignore[arg-type]
+    start = position_of(cursor, _Natural) if cursor else 0
     names = backend.control.sync().key_names[org.id]
     page = [KeyEntry(key, key_id) for key_id, key in enumerate(names[start : start + limit], start + 1)]
     following = cursor_of(start + limit) if start + limit < len(names) else None
