@@ -28,13 +28,16 @@ log = logging.getLogger(__name__)
 
 MAX_WATCHERS = 2_000
 MAX_ORG_VALUES = 500_000
+MAX_DELIVERY_BYTES = 64 << 20
 MAX_HELD_BYTES = 256 << 20
 """For all deliveries that watchers have yet to read."""
 
 _POLL_SECONDS = 0.1
 _GAP_SECONDS = 0.25
 _OUTAGE_SECONDS = 1.0
+_WARNING_SECONDS = 60
 _CHUNK_BYTES = 64 << 10
+_NARROW = "name the devices or keys to watch"
 _STOPPING = "the server is stopping"
 
 
@@ -86,7 +89,7 @@ class Watchers:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._all: set[Watcher] = set()
-        self._closed = False
+        self._closed, self._warned_at = False, -math.inf
         self._commits: Commits = ()
         self._poller: asyncio.Task[None] | None = None
         self._side_reads: set[asyncio.Task[None]] = set()
@@ -154,15 +157,18 @@ class Watchers:
             await asyncio.sleep(_OUTAGE_SECONDS)
         else:
             for each in group:
-                each.give(deliveries.get(each.scope, b""), upto)
+                if len(deliveries[each.scope]) > MAX_DELIVERY_BYTES:
+                    each.end(Refused(f"the values are over {MAX_DELIVERY_BYTES >> 20} MiB: {_NARROW}"))
+                each.give(deliveries[each.scope], upto)
             self._shed()
         for each in group:
             each.being_read_for = False
 
     def _fail(self, watchers: list[Watcher], error: Exception) -> None:
         """A stream that has begun waits an outage out. Any other failure is its request's to report."""
-        if isinstance(error, Unavailable):
+        if isinstance(error, Unavailable) and time.monotonic() > self._warned_at + _WARNING_SECONDS:
             log.warning("live values are waiting: %s", error)
+            self._warned_at = time.monotonic()
         for each in watchers:
             if not (each.cursor and isinstance(error, Unavailable)):
                 each.end(error)
@@ -188,9 +194,7 @@ def _deliveries(store: Store, scopes: set[Scope], since: Commits, upto: Commits)
     if not scope.devices:
         events = live.moved_in_org(store, scope.org, scope.keys, since, upto, MAX_ORG_VALUES + 1)
         if len(events) > MAX_ORG_VALUES:
-            raise Refused(
-                f"the organisation has over {MAX_ORG_VALUES:,} values: name devices or keys to watch"
-            )
+            raise Refused(f"the organisation has over {MAX_ORG_VALUES:,} values: {_NARROW}")
         return {scope: pl.Series(events).str.join().cast(pl.Binary).item()}
 
     devices = {(each.org, device) for each in scopes for device in each.devices}

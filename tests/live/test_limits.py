@@ -34,13 +34,14 @@ def test_a_watcher_past_the_limit_is_refused_until_one_leaves(stack, monkeypatch
     asyncio.run(scenario())
 
 
-def test_an_organisation_with_too_many_values_must_be_narrowed(stack, monkeypatch):
-    monkeypatch.setattr(watchers, "MAX_ORG_VALUES", 2)
-    send(stack, new_device(), (0, {"p": 1, "q": 1, "r": 1}))
+@pytest.mark.parametrize(("limit", "size"), [("MAX_ORG_VALUES", 2), ("MAX_DELIVERY_BYTES", 180)])
+def test_a_stream_with_too_many_values_must_be_narrowed(stack, monkeypatch, limit, size):
+    monkeypatch.setattr(watchers, limit, size)
+    send(stack, "wide", (0, {"p": 1, "q": 1, "r": 1}))
 
     async def scenario():
         hub = Watchers(stack.store)
-        assert "name devices or keys" in str((await fed(hub, scope())).ended)
+        assert "name the devices or keys" in str((await fed(hub, scope())).ended)
         assert (await fed(hub, scope(keys=["p", "q"]))).unsent.count(b"data: ") == 2
 
     asyncio.run(scenario())

@@ -98,7 +98,7 @@ async def _events(request: Request, watcher: Watcher) -> AsyncIterator[bytes]:
 async def _may_read(request: Request) -> bool:
     """Raises once the key is revoked. False while there is no telling."""
     with suppress(Unavailable, TimeoutError):
-        async with asyncio.timeout(_KEY_CHECK_SECONDS):
+        async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
             await authorize(request, "read")
         return True
     return False
