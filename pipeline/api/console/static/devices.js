@@ -73,7 +73,7 @@ export function devicesPage({ api, query, leaving }) {
     [earlier.ariaDisabled, later.ariaDisabled] = [String(!before), String(!next)];
     write(summary, none ? "" : `${plural(page.total, "device")}, ${count(page.online)} online`);
     write(place, `${count(before + 1)}–${count(before + page.devices.length)} of ${count(page.total)}`);
-    const columns = [["Device"], ["State"], ["Profile", "wide muted"], ["Last seen", "end muted"]];
+    const columns = [["Device"], ["State", "tight"], ["Profile", "wide muted"], ["Last seen", "end tight muted"]];
     refill(list, page.devices.length ? table(columns, page.devices.map(row)) : empty("No device matches."));
     return (none ? 1 : 5) * SECOND;
   });

@@ -43,7 +43,7 @@ function show(reason) {
   const leaving = visit.signal;
   if (!currentKey()) {
     fill(bar);
-    fill(main, signInPage(reason, show)).querySelector("input").focus();
+    fill(main, signInPage(reason, show)).querySelector("[type=password]").focus();
     return;
   }
   const problem = problemLine();

@@ -27,6 +27,7 @@ export function signInPage(reason, done) {
     "form.panel.stack.sign-in",
     { onsubmit },
     brand("h1"),
+    h("input", { hidden: true, autocomplete: "username", value: "tidemark" }), // For password managers.
     field("API key", input),
     h("label.tools", {}, lasting, "Stay signed in on this browser"),
     problem,

@@ -9,7 +9,7 @@ import { trace } from "./trace.js";
 import { SPANS } from "./view.js";
 
 const MOST_ROWS = 10_000;
-const PIXELS_A_BIN = 3;
+const PIXELS_A_BIN = 4;
 const LEVELS = { raw: "Raw readings", minute: "Minute rollups", hour: "Hour rollups", day: "Day rollups" };
 const STEPS = [
   ["←", "Earlier", -0.5, -0.5],

@@ -41,7 +41,7 @@ function contents(api, view, leaving) {
 export function devicePage({ api, query, leaving, manages }) {
   const id = query.get("id");
   if (!id) return [heading("Not found"), empty("The address names no device.")];
-  const [state, body, problem, failure] = [h("span.tools.muted"), h("div.stack"), problemLine(), problemLine()];
+  const [state, body, problem, failure] = [h("span.facts.muted"), h("div.stack"), problemLine(), problemLine()];
   let shown = null;
 
   const remove = button(
@@ -71,7 +71,7 @@ export function devicePage({ api, query, leaving, manages }) {
       throw error;
     });
     exists(true);
-    refill(state, presence(online), h("span", {}, "Last seen ", age(last_seen)), profile && h("span", {}, `· Profile ${profile}`));
+    refill(state, presence(online), h("span", {}, "Last seen ", age(last_seen)), profile && h("span", {}, `Profile ${profile}`));
     return 3 * SECOND;
   });
 

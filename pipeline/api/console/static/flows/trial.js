@@ -2,12 +2,10 @@
 
 import { Refusal } from "../api.js";
 import { action } from "../connection.js";
-import { field, fill, h, panel, problemLine, table } from "../dom.js";
+import { field, fill, h, panel, problemLine } from "../dom.js";
 
 const SAMPLE = '{"temperature": 21.5, "status": "running"}';
 const DROPPED = { duplicate: "it is a duplicate", too_old: "it is too old" };
-
-const json = (values) => (values ? h("code", {}, JSON.stringify(values, null, 1).replaceAll(/\n */g, " ")) : "–");
 
 function verdict({ error, saved_as, dropped }) {
   if (error) return h("p.verdict.failed", {}, `Would become a dead letter: ${error}`);
@@ -16,11 +14,12 @@ function verdict({ error, saved_as, dropped }) {
   return h("p.verdict.saved", {}, `Would be saved as ${saved_as}`);
 }
 
-function report(record) {
-  const columns = [["Line", "muted tight"], ["Block", "tight"], ["Outcome", "tight"], ["Values"]];
-  const steps = record.steps.map(({ line, block, outcome, values }) => [String(line), h("code", {}, block), outcome, json(values)]);
-  return h("div", {}, verdict(record), table(columns, steps));
+function step({ line, block, outcome, values }) {
+  const title = h("p.tools.apart", {}, h("span", {}, h("strong", {}, block), ` → ${outcome}`), h("span.note", {}, `line ${line}`));
+  return h("li", {}, title, values && h("p.muted", {}, h("code", {}, JSON.stringify(values))));
 }
+
+const report = (record) => h("div", {}, verdict(record), h("ol.entries", {}, record.steps.map(step)));
 
 /** The payload goes as it was typed, since parsing would round its long integers. */
 function bodyOf(payload, rest) {

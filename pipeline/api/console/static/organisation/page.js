@@ -47,7 +47,7 @@ function letters({ reasons, dead_letters }) {
   return [
     h("div.reasons", {}, table([["Reason", "tight"], ["", "share"], ["Letters", "end tight"]], rows)),
     h("h3.note", {}, "Newest"),
-    h("ol.letters.scrolling", {}, newest),
+    h("ol.entries.scrolling", {}, newest),
   ];
 }
 

@@ -8,6 +8,7 @@ import { colour, plot } from "../plot.js";
 const DAYS = 31;
 const MEASURES = { messages: "Messages", data_points: "Data points" };
 
+const firstDay = () => (Math.floor(Date.now() / DAY) - DAYS + 1) * DAY;
 const figure = (title, text) => h("div", {}, h("dt", {}, title), h("dd", {}, text));
 
 export function usagePanel(api, org, leaving) {
@@ -18,7 +19,10 @@ export function usagePanel(api, org, leaving) {
   const { element, chart, remove } = plot({
     height: 200,
     tzDate: (ts) => uPlot.tzDate(new Date(ts), "UTC"),
-    scales: { x: { range: (_, from, to) => [from - DAY / 2, to + DAY / 2] }, y: { range: (_, __, most) => [0, 1.1 * Math.max(most, 4)] } },
+    scales: {
+      x: { range: () => [firstDay() - DAY / 2, firstDay() + (DAYS - 0.5) * DAY] },
+      y: { range: () => [0, 1.1 * Math.max(4, ...days.map((day) => day[measure]))] },
+    },
     y: { values: (_, ticks) => ticks.map((tick) => (Number.isInteger(tick) ? compact(tick) : "")) },
     series: [{}, { fill: colour("--series-0"), width: 0, points: { show: false }, paths: uPlot.paths.bars({ size: [0.7] }) }],
     cursor: { y: false, points: { show: false }, drag: { x: false } },
@@ -34,7 +38,7 @@ export function usagePanel(api, org, leaving) {
   }
 
   keepFresh(leaving, problem, async (signal) => {
-    const from = (Math.floor(Date.now() / DAY) - DAYS + 1) * DAY;
+    const from = firstDay();
     const [month, lately] = await Promise.all([{}, { from }].map((query) => api.call("/usage", { query, signal })));
     const quota = org.monthly_messages === null ? "" : ` of ${count(org.monthly_messages)}`;
     refill(totals, figure("Messages this month", count(month.messages) + quota), figure("Data points this month", count(month.data_points)));
