@@ -111,6 +111,13 @@ def test_a_stream_that_fails_half_way_does_not_look_complete(stack, api, kind):
             pq.read_table(received)
 
 
+def test_a_file_of_many_batches_is_whole(api):
+    file = pq.ParquetFile(io.BytesIO(api.get(ORG, params={"format": "parquet"}).content))
+    assert file.num_row_groups > 1
+    seconds = file.read()["ts"].cast(pa.int64()).to_numpy() // 1000
+    assert seconds.tolist() == list(range(1700000000, 1700060000))
+
+
 def test_a_reader_that_leaves_ends_its_query(stack, api):
     with api.stream("GET", ORG):
         assert exporting(stack)
