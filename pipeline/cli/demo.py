@@ -51,7 +51,6 @@ def demo(
     """Run the local stack with a simulated fleet and a month of its history, until Ctrl-C."""
     from pipeline.ingest.fleet import Fleet
     from pipeline.ingest.producer import Producer
-    from pipeline.ingest.simulator import send_live
     from pipeline.store.clickhouse import Store
 
     with suppress(KeyboardInterrupt), local_stack(data, port) as stack:
@@ -62,18 +61,11 @@ def demo(
             _store_history(producer, fleet, store)
             print(_THINGS_TO_TRY.format(devices=_DEVICES, command=_command(stack.folder.path)))
             # Output that is no terminal may be a log, which is no place for a key.
-            print(f"The console is at {address if sys.stdout.isatty() else stack.api.url}\n", flush=True)
+            shown = address if sys.stdout.isatty() else f"{stack.api.url} (its key is in {stack.folder.env})"
+            print(f"The console is at {shown}\n", flush=True)
             if browser:
                 _open(address)
-            next_report = time.monotonic()
-            for _ in send_live(producer, fleet, rate=_DEVICES):
-                if time.monotonic() > next_report:
-                    messages, points = _totals(store)
-                    print(
-                        f"{messages:,} messages have arrived, and {points:,} data points are stored.",
-                        flush=True,
-                    )
-                    next_report = time.monotonic() + _REPORT_SECONDS
+            _keep_sending(producer, fleet, store)
 
 
 def _settings_of(stack: "Stack") -> Settings:
@@ -115,6 +107,19 @@ def _introduce(producer: "Producer", now: int) -> None:
     for minutes in range(3):
         producer.send("pump-13", {"pressure": 3.9}, ts=(now - minutes * MINUTE_MS) // SECOND_MS)
     producer.send("pump-21", {"pressure": 4.2}, ts=now + 2 * HOUR_MS)
+
+
+def _keep_sending(producer: "Producer", fleet: "Fleet", store: "Store") -> None:
+    from pipeline.ingest.simulator import send_live
+
+    # On a terminal each report takes the last one's place, so that the suggestions stay in sight.
+    next_report, end = time.monotonic(), "\r" if sys.stdout.isatty() else "\n"
+    for _ in send_live(producer, fleet, rate=_DEVICES):
+        if time.monotonic() > next_report:
+            messages, points = _totals(store)
+            print(f"{messages:,} messages have arrived, and {points:,} data points are stored.", end=end)
+            sys.stdout.flush()
+            next_report = time.monotonic() + _REPORT_SECONDS
 
 
 def _totals(store: "Store") -> tuple[int, int]:

@@ -24,7 +24,7 @@ export const urlOf = (path) => new URL(`api/v1/${path}`, document.baseURI).href;
 /** An integer that a double cannot hold keeps its digits. */
 export function parse(text) {
   return JSON.parse(text, (_, value, context) =>
-    Math.abs(typeof value === "number" && value) > Number.MAX_SAFE_INTEGER && context
+    typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && context
       ? JSON.rawJSON(context.source)
       : value,
   );
@@ -40,7 +40,9 @@ export async function request(path, { method, query = {}, body, type, accept, ke
   const headers = { Authorization: `Bearer ${key}`, Accept: accept ?? "application/json" };
   if (body !== undefined) headers["Content-Type"] = type ?? "application/json";
   if (!/^[ -~]+$/.test(key)) throw refusal(401, "an API key has only ASCII letters, digits and signs", key);
-  const response = await reaching(fetch(urlOf(path) + queryOf(query), { method, headers, body, signal, cache: "no-store" }));
+  const response = await reaching(
+    fetch(urlOf(path) + queryOf(query), { method, headers, body, signal, cache: "no-store" }),
+  );
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({})); // A proxy's error page is not JSON.
   if (response.status > 500) throw new Unreachable(error ? `Tidemark cannot answer: ${error.message}.` : LOST);

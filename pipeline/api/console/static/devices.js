@@ -22,13 +22,22 @@ function welcome(api) {
   const pre = h("pre", {}, command);
   const copy = button("Copy", async () => {
     getSelection().selectAllChildren(pre);
-    await navigator.clipboard?.writeText(command).then(() => write(copy, "Copied"), () => {}); // Else it is selected.
+    await navigator.clipboard?.writeText(command).then(
+      () => write(copy, "Copied"),
+      () => {},
+    ); // Else it is selected.
   });
   return h(
     "section.panel.stack.welcome",
     { hidden: true },
     h("h2", {}, "Send a first reading"),
-    h("p.muted", {}, "A device exists from its first message. Put your key in ", h("code", {}, "TIDEMARK_API_KEY"), " and run this, and the device will appear here."),
+    h(
+      "p.muted",
+      {},
+      "A device exists from its first message. Put your key in ",
+      h("code", {}, "TIDEMARK_API_KEY"),
+      " and run this, and the device will appear here.",
+    ),
     pre,
     copy,
   );
@@ -66,7 +75,10 @@ export function devicesPage({ api, query, leaving }) {
 
   const reload = keepFresh(leaving, problem, async (signal) => {
     const [wanted, before] = [search.value, cursors.length * PAGE_SIZE];
-    const page = await api.call("/devices", { query: { search: wanted, limit: PAGE_SIZE, cursor: cursors.at(-1) }, signal });
+    const page = await api.call("/devices", {
+      query: { search: wanted, limit: PAGE_SIZE, cursor: cursors.at(-1) },
+      signal,
+    });
     const none = !page.total && !wanted;
     next = page.next;
     [first.hidden, list.hidden, search.hidden, pager.hidden] = [!none, none, none, !next && !before];

@@ -59,8 +59,26 @@ export function table(columns, rows) {
   return h(
     "table",
     {},
-    h("thead", {}, h("tr", {}, columns.map(([title], at) => h("th", kinds[at], title)))),
-    h("tbody", {}, rows.map((cells) => h("tr", {}, cells.map((cell, at) => h("td", kinds[at], cell))))),
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        columns.map(([title], at) => h("th", kinds[at], title)),
+      ),
+    ),
+    h(
+      "tbody",
+      {},
+      rows.map((cells) =>
+        h(
+          "tr",
+          {},
+          cells.map((cell, at) => h("td", kinds[at], cell)),
+        ),
+      ),
+    ),
   );
 }
 

@@ -16,7 +16,11 @@ export async function watch(api, device, signal, take) {
   };
   try {
     listen();
-    const options = { query: { device }, accept: "text/event-stream", signal: AbortSignal.any([signal, silence.signal]) };
+    const options = {
+      query: { device },
+      accept: "text/event-stream",
+      signal: AbortSignal.any([signal, silence.signal]),
+    };
     const reader = (await api.request("/live", options)).body.pipeThrough(new TextDecoderStream()).getReader();
     for (let rest = ""; ; listen()) {
       const { done, value } = await reaching(reader.read());

@@ -33,7 +33,16 @@ function navigation(page, org, orgs) {
     orgs.map(({ id }) => h("option", { selected: id === org }, id)),
   );
   const where = orgs.length > 1 ? choice : h("span.org.muted", { title: "Organisation" }, orgs[0].id);
-  return [brand("span"), h("nav", {}, tabs), h("div.tools", {}, where, button("Sign out", () => signOut()))];
+  return [
+    brand("span"),
+    h("nav", {}, tabs),
+    h(
+      "div.tools",
+      {},
+      where,
+      button("Sign out", () => signOut()),
+    ),
+  ];
 }
 
 function show(reason) {

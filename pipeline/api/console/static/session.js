@@ -15,8 +15,8 @@ export function forgetKey() {
 
 /** `#key=…` signs in, and leaves the address bar at once. */
 export function takeKeyFromAddress() {
-  const key = new URLSearchParams(location.hash.slice(1)).get("key");
   if (!location.hash.startsWith("#key=")) return;
+  const key = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("key");
   history.replaceState(null, "", location.pathname);
   keepKey(key);
 }

@@ -33,7 +33,12 @@ export function cards(view, leaving) {
   let [shown, most] = [[], AT_FIRST];
 
   const grid = h("div.cards");
-  const search = h("input", { type: "search", placeholder: "Find a key", "aria-label": "Find a key", oninput: arrange });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Find a key",
+    "aria-label": "Find a key",
+    oninput: arrange,
+  });
   const more = button("Show more", () => arrange((most *= 4)));
   const tally = h("span.note");
   const tools = h("div.tools", { hidden: true }, search, more, tally);
@@ -44,7 +49,9 @@ export function cards(view, leaving) {
     const found = [...latest.keys()].filter((key) => key.toLowerCase().includes(wanted)).sort(byName);
     shown = found.filter((key, at) => at < most || view.slots.has(key));
     for (const key of shown) if (!made.has(key)) made.set(key, card(key, view));
+    const focused = document.activeElement;
     fill(grid, latest.size ? shown.map((key) => made.get(key).element) : nothing);
+    if (grid.contains(focused)) focused.focus({ preventScroll: true });
     tools.hidden = latest.size <= AT_FIRST;
     more.hidden = shown.length === found.length;
     write(tally, `${count(shown.length)} of ${count(latest.size)} keys`);

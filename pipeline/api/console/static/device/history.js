@@ -1,9 +1,9 @@
 // The chart of a device's history, with its controls.
 
-import { action, keepFresh } from "../connection.js";
 import { reaching } from "../api.js";
+import { action, keepFresh } from "../connection.js";
 import { button, empty, fill, h, panel, problemLine, write } from "../dom.js";
-import { count, duration, MINUTE, moment, SECOND } from "../format.js";
+import { count, DAY, duration, HOUR, MINUTE, moment, SECOND } from "../format.js";
 import { binSize, columns } from "./series.js";
 import { trace } from "./trace.js";
 import { SPANS } from "./view.js";
@@ -11,6 +11,8 @@ import { SPANS } from "./view.js";
 const MOST_ROWS = 10_000;
 const PIXELS_A_BIN = 4;
 const LEVELS = { raw: "Raw readings", minute: "Minute rollups", hour: "Hour rollups", day: "Day rollups" };
+const BUCKET_MS = { raw: 0, minute: MINUTE, hour: HOUR, day: DAY };
+const FEW_BUCKETS = 20;
 const STEPS = [
   ["←", "Earlier", -0.5, -0.5],
   ["−", "Zoom out", -0.5, 0.5],
@@ -18,24 +20,34 @@ const STEPS = [
   ["→", "Later", 0.5, 0.5],
 ];
 
-/** Where raw readings are too many to fetch, the finest rollup that covers the range stands in. */
+/** The API's answer, and the range that it covers. */
 async function read(device, key, range, signal) {
-  const ask = (resolution) =>
-    device.call("/history", { query: { ...range, key, resolution, limit: MOST_ROWS }, signal });
-  const answer = await ask("auto");
-  if (!answer.next || answer.resolution !== "raw" || range.to - range.from < 5 * MINUTE) return answer;
-  const minutes = await ask("minute");
-  return { ...(minutes.rows.length ? minutes : await ask("hour")), crowded: true };
+  const ask = async (resolution, covered = range) => ({
+    ...(await device.call("/history", { query: { ...covered, key, resolution, limit: MOST_ROWS }, signal })),
+    range: covered,
+  });
+  const spanMs = range.to - range.from;
+  let answer = await ask("auto");
+  // Where raw readings are too many to fetch, the finest rollup that still has them stands in.
+  const crowded = Boolean(answer.next) && answer.resolution === "raw" && spanMs >= 5 * MINUTE;
+  if (crowded) answer = await ask("minute");
+  if (crowded && !answer.rows.length) answer = await ask("hour");
+  // The API leaves out a bucket that starts before the range. Among few, it would be missed.
+  const bucketMs = BUCKET_MS[answer.resolution];
+  if (spanMs < FEW_BUCKETS * bucketMs) {
+    answer = await ask(answer.resolution, { ...range, from: range.from - (range.from % bucketMs) });
+  }
+  return { ...answer, crowded };
 }
 
-function remark({ rows, next, crowded }, { from, to }) {
+function remark({ rows, next, crowded, range: { from, to } }) {
   const range = `${moment(from)} to ${moment(to)}`;
   if (next) return `${range}. Only the first ${count(rows.length)} rows are drawn: zoom in for the rest.`;
   return crowded ? `${range}. Zoom in for raw readings.` : range;
 }
 
-async function download(device, view) {
-  const query = { ...view.range, key: view.keys };
+async function download(device, view, range) {
+  const query = { ...range, key: view.keys };
   const response = await device.request("/history", { query, accept: "text/csv" });
   const href = URL.createObjectURL(await reaching(response.blob()));
   const name = `${view.device.replace(/^\.+/, "_")}-${response.headers.get("Tidemark-Resolution")}.csv`;
@@ -45,15 +57,23 @@ async function download(device, view) {
 
 export function historyPanel(device, view, leaving) {
   const traces = new Map();
+  let drawnRange = null;
   const [charts, level, note, problem] = [h("div.stack.traces"), h("span.level"), h("span"), problemLine()];
-  const [failure, elsewhere] = [problemLine(), button("Go to the last reading", () => view.showNewest(), { hidden: true })];
+  const [failure, elsewhere] = [
+    problemLine(),
+    button("Go to the last reading", () => view.showNewest(), { hidden: true }),
+  ];
   const spans = [...SPANS.keys()].map((span) => button(span, () => view.follow(span)));
   const steps = STEPS.map(([sign, title, ...shares]) =>
     button(sign, () => view.shift(...shares), { title, "aria-label": title }),
   );
-  const csv = button("Download CSV", action(failure, () => download(device, view)), {
-    title: "The charted keys, over the range shown",
-  });
+  const csv = button(
+    "Download CSV",
+    action(failure, () => download(device, view, (view.fixed && drawnRange) || view.range)),
+    {
+      title: "The charted keys, over the range shown",
+    },
+  );
   charts.addEventListener("dblclick", () => view.follow(view.span));
 
   function arrange() {
@@ -80,10 +100,11 @@ export function historyPanel(device, view, leaving) {
     const answer = await read(device, keys, range, signal);
     const spanMs = range.to - range.from;
     const binMs = binSize(spanMs, Math.max(charts.clientWidth, 300) / PIXELS_A_BIN);
-    for (const key of keys) traces.get(key).draw(columns(answer, key, binMs), range);
+    for (const key of keys) traces.get(key).draw(columns(answer, key, binMs), answer.range);
+    drawnRange = answer.range;
     write(level, LEVELS[answer.resolution]);
     level.title = `Each point shows the average, minimum and maximum of up to ${duration(binMs)}, or of one rollup.`;
-    write(note, remark(answer, range));
+    write(note, remark(answer));
     elsewhere.hidden = answer.rows.length > 0 || !view.newest || (range.from <= view.newest && view.newest < range.to);
     // A chart that is cheap to read follows closely. Any other moves by about a point at a time.
     if (view.fixed) return MINUTE;
@@ -91,6 +112,7 @@ export function historyPanel(device, view, leaving) {
   });
 
   view.addEventListener("change", () => {
+    drawnRange = null;
     arrange();
     reload();
   });

@@ -66,12 +66,20 @@ export function devicePage({ api, query, leaving, manages }) {
   }
 
   keepFresh(leaving, problem, async (signal) => {
-    const { online, last_seen, profile } = await api.device(id).call("", { signal }).catch((error) => {
-      if (error.status === 404) exists(false);
-      throw error;
-    });
+    const { online, last_seen, profile } = await api
+      .device(id)
+      .call("", { signal })
+      .catch((error) => {
+        if (error.status === 404) exists(false);
+        throw error;
+      });
     exists(true);
-    refill(state, presence(online), h("span", {}, "Last seen ", age(last_seen)), profile && h("span", {}, `Profile ${profile}`));
+    refill(
+      state,
+      presence(online),
+      h("span", {}, "Last seen ", age(last_seen)),
+      profile && h("span", {}, `Profile ${profile}`),
+    );
     return 3 * SECOND;
   });
 

@@ -28,10 +28,16 @@ export function recentPanel(device, view, known, leaving) {
   const reload = keepFresh(leaving, problem, async (signal) => {
     if (choice.length !== known.size + 1) {
       const option = (label, value) => h("option", { value, selected: value === choice.value }, label);
-      fill(choice, option("Charted keys", ""), [...known.keys()].sort().map((key) => option(key, key)));
+      fill(
+        choice,
+        option("Charted keys", ""),
+        [...known.keys()].sort().map((key) => option(key, key)),
+      );
     }
     const keys = choice.value ? [choice.value] : view.keys.length ? view.keys : [...known.keys()].slice(0, 3);
-    const rows = keys.length ? rowsOf(await device.call("/recent", { query: { key: keys }, exact: true, signal }), keys) : [];
+    const rows = keys.length
+      ? rowsOf(await device.call("/recent", { query: { key: keys }, exact: true, signal }), keys)
+      : [];
     const columns = [["Time", "tight muted"], ...keys.map((key) => [key, "end"])];
     refill(events, rows.length ? table(columns, rows) : empty("No recent events. Older readings are in the history."));
     return 2 * SECOND;

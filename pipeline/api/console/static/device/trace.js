@@ -25,7 +25,9 @@ function readout([times, averages, highs, lows], at) {
     return `${moment(times[at])} · ${spread ? rounded(averages[at]) : lows[at]}${spread}`;
   }
   const known = (column) => column.filter((value) => value != null);
-  return times.length ? `min ${Math.min(...known(lows))} · max ${Math.max(...known(highs))}` : "no numbers in this range";
+  return times.length
+    ? `min ${Math.min(...known(lows))} · max ${Math.max(...known(highs))}`
+    : "no numbers in this range";
 }
 
 export function trace(key, slot, onZoom) {

@@ -89,7 +89,10 @@ export class View extends EventTarget {
   #add(key) {
     if (this.slots.size === COLOURS.length) this.slots.delete(this.keys[0]);
     const taken = [...this.slots.values()];
-    this.slots.set(key, COLOURS.find((slot) => !taken.includes(slot)));
+    this.slots.set(
+      key,
+      COLOURS.find((slot) => !taken.includes(slot)),
+    );
   }
 
   #changed() {

@@ -38,13 +38,25 @@ export function flowsPage({ api, org, query, leaving, manages }) {
   const [path, draft] = [`/flows/${segment(name)}`, draftOf(org.id, name)];
   let saved, flow;
 
-  const source = h("textarea.editor", { rows: 18, wrap: "off", spellcheck: "false", autocapitalize: "off", disabled: true });
-  const choice = h("select", { "aria-label": "Flow", onchange: () => location.assign(link("flows", { name: choice.value })) });
+  const source = h("textarea.editor", {
+    rows: 18,
+    wrap: "off",
+    spellcheck: "false",
+    autocapitalize: "off",
+    disabled: true,
+  });
+  const choice = h("select", {
+    "aria-label": "Flow",
+    onchange: () => location.assign(link("flows", { name: choice.value })),
+  });
   const [problem, status] = [problemLine(), h("p.note", { role: "status" })];
   const warning = h("p.problem", { role: "alert" });
   const discard = button("Discard changes", () => edited((source.value = saved)), { hidden: true });
   const save = button("Save", action(problem, put), { class: "solid", hidden: true });
-  const remove = button(name === ROOT ? "Restore default" : "Delete", action(problem, erase), { class: "danger", hidden: true });
+  const remove = button(name === ROOT ? "Restore default" : "Delete", action(problem, erase), {
+    class: "danger",
+    hidden: true,
+  });
   source.addEventListener("input", edited);
 
   function edited() {
@@ -79,7 +91,10 @@ export function flowsPage({ api, org, query, leaving, manages }) {
     const response = await api.request(flow ? path : `/flows/${ROOT}`, { accept: YAML, signal });
     saved = (await reaching(response.text())).replaceAll(/\r\n?/g, "\n"); // As a text area holds it.
     const names = new Set([...flows.map((each) => each.name), name]);
-    fill(choice, [...names].map((each) => h("option", { value: each, selected: each === name }, each)));
+    fill(
+      choice,
+      [...names].map((each) => h("option", { value: each, selected: each === name }, each)),
+    );
     Object.assign(source, { value: draft.read() ?? saved, disabled: false });
     edited();
   });

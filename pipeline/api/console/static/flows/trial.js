@@ -15,7 +15,12 @@ function verdict({ error, saved_as, dropped }) {
 }
 
 function step({ line, block, outcome, values }) {
-  const title = h("p.tools.apart", {}, h("span", {}, h("strong", {}, block), ` → ${outcome}`), h("span.note", {}, `line ${line}`));
+  const title = h(
+    "p.tools.apart",
+    {},
+    h("span", {}, h("strong", {}, block), ` → ${outcome}`),
+    h("span.note", {}, `line ${line}`),
+  );
   return h("li", {}, title, values && h("p.muted", {}, h("code", {}, JSON.stringify(values))));
 }
 
@@ -44,7 +49,16 @@ export function trialPanel(api, path, source) {
     fill(results, records.map(report));
   });
 
-  const run = h("div.tools.apart", {}, h("span.note", {}, "A test run stores and counts nothing."), h("button", {}, "Run test"));
+  const run = h(
+    "div.tools.apart",
+    {},
+    h("span.note", {}, "A test run stores and counts nothing."),
+    h("button", {}, "Run test"),
+  );
   const sender = h("div.pair", {}, field("Device", device), field("Kind", kind));
-  return panel("Test run", null, h("form.stack", { onsubmit }, field("Payload, as a device would post it", payload), sender, run, problem, results));
+  return panel(
+    "Test run",
+    null,
+    h("form.stack", { onsubmit }, field("Payload, as a device would post it", payload), sender, run, problem, results),
+  );
 }

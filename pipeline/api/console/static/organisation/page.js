@@ -8,7 +8,7 @@ import { usagePanel } from "./usage.js";
 
 const REFRESH_MS = 10 * SECOND;
 const KEYS_SHOWN = 60;
-const LETTERS_SHOWN = 20;
+const LETTERS_SHOWN = 8;
 
 /** A panel whose contents are what `draw` makes of a call's answer. */
 function fed(title, leaving, ask, draw) {
@@ -25,7 +25,11 @@ function keys({ keys, total, max_keys }) {
   return [
     h("dl.figures", {}, h("div", {}, h("dt", {}, "In use"), h("dd", {}, `${count(total)} of ${count(max_keys)}`))),
     h("meter", { value: total, max: max_keys, high: 0.9 * max_keys, optimum: 0, "aria-label": "Keys against the cap" }),
-    h("div.chips", {}, keys.map(({ key }) => h("code", {}, key))),
+    h(
+      "div.chips",
+      {},
+      keys.map(({ key }) => h("code", {}, key)),
+    ),
     total > keys.length && h("p.note", {}, `And ${count(total - keys.length)} more.`),
     full && h("p.problem", {}, "The cap is reached: values with a new key are not stored."),
   ];
@@ -40,14 +44,30 @@ function letters({ reasons, dead_letters }) {
     h(
       "li",
       {},
-      h("p.tools.apart", {}, h("span", {}, device && h("a", { href: link("device", { id: device }) }, device), " ", h("code", {}, reason)), age(arrived_at)),
+      h(
+        "p.tools.apart",
+        {},
+        h("span", {}, device && h("a", { href: link("device", { id: device }) }, device), " ", h("code", {}, reason)),
+        age(arrived_at),
+      ),
       h("p.note", {}, detail),
     ),
   );
   return [
-    h("div.reasons", {}, table([["Reason", "tight"], ["", "share"], ["Letters", "end tight"]], rows)),
+    h(
+      "div.reasons",
+      {},
+      table(
+        [
+          ["Reason", "tight"],
+          ["", "share"],
+          ["Letters", "end tight"],
+        ],
+        rows,
+      ),
+    ),
     h("h3.note", {}, "Newest"),
-    h("ol.entries.scrolling", {}, newest),
+    h("ol.entries", {}, newest),
   ];
 }
 

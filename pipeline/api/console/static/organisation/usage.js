@@ -24,10 +24,16 @@ export function usagePanel(api, org, leaving) {
       y: { range: () => [0, 1.1 * Math.max(4, ...days.map((day) => day[measure]))] },
     },
     y: { values: (_, ticks) => ticks.map((tick) => (Number.isInteger(tick) ? compact(tick) : "")) },
-    series: [{}, { fill: colour("--series-0"), width: 0, points: { show: false }, paths: uPlot.paths.bars({ size: [0.7] }) }],
+    series: [
+      {},
+      { fill: colour("--series-0"), width: 0, points: { show: false }, paths: uPlot.paths.bars({ size: [0.7] }) },
+    ],
     cursor: { y: false, points: { show: false }, drag: { x: false } },
     hooks: {
-      setCursor: [({ cursor: { idx } }) => write(pointed, days[idx] ? `${utcDay(days[idx].day)}: ${count(days[idx][measure])}` : "")],
+      setCursor: [
+        ({ cursor: { idx } }) =>
+          write(pointed, days[idx] ? `${utcDay(days[idx].day)}: ${count(days[idx][measure])}` : ""),
+      ],
     },
   });
 
@@ -41,11 +47,17 @@ export function usagePanel(api, org, leaving) {
     const from = firstDay();
     const [month, lately] = await Promise.all([{}, { from }].map((query) => api.call("/usage", { query, signal })));
     const quota = org.monthly_messages === null ? "" : ` of ${count(org.monthly_messages)}`;
-    refill(totals, figure("Messages this month", count(month.messages) + quota), figure("Data points this month", count(month.data_points)));
+    refill(
+      totals,
+      figure("Messages this month", count(month.messages) + quota),
+      figure("Data points this month", count(month.data_points)),
+    );
     days = Array.from({ length: DAYS }, (_, at) => from + at * DAY).map(
       (day) => lately.days.find((each) => each.day === day) ?? { day, messages: 0, data_points: 0 },
     );
-    const cells = lately.days.toReversed().map((each) => [utcDay(each.day), count(each.messages), count(each.data_points)]);
+    const cells = lately.days
+      .toReversed()
+      .map((each) => [utcDay(each.day), count(each.messages), count(each.data_points)]);
     refill(rows, table([["Day"], ["Messages", "end"], ["Data points", "end"]], cells));
     draw();
     return 10 * SECOND;
