@@ -7,11 +7,13 @@ from pathlib import Path
 import confluent_kafka
 import pyarrow as pa
 
-from benchmarks.harness import Bench, Drained, Figures, drain, publish
-from benchmarks.traffic import among_orgs, fleet_backlog
+from benchmarks.harness import Bench, Drained, Figures, cpu_seconds, drain, publish
+from benchmarks.traffic import DEVICES, MESSAGES, among_orgs, fleet_backlog
 from pipeline.broker.config import producer_config
+from pipeline.clock import now_ms
 from pipeline.control.events import CreateOrg, Org, SaveFlow
 from pipeline.messages import wire
+from pipeline.store.windows import trim
 from tests.support.deployment import Deployment
 
 READINGS = 600_000
@@ -48,6 +50,23 @@ def with_orgs(count: int, batches: Iterable[pa.RecordBatch]) -> Callable[[Deploy
         return publish(deployment, among_orgs(batches, orgs))
 
     return fill
+
+
+def state_manager(bench: Bench) -> Figures:
+    """The whole system's CPU a message, with windows and with a forgetTime that keeps every reading out."""
+    readings = bench.scaled(MESSAGES)
+    without = drained(bench, with_flow("", fleet_backlog(readings, age_seconds=2)), forget_time=1)
+    with bench.deployment() as deployment:
+        holding = drain(bench, deployment, publish(deployment, fleet_backlog(readings)))
+        before = cpu_seconds(bench.clickhouse.pid)
+        assert trim(deployment.store, now_ms()) or readings <= 30 * DEVICES
+        trimming = cpu_seconds(bench.clickhouse.pid) - before
+    return {
+        "without windows, µs": without.microseconds(without.system_seconds),
+        "with windows, µs": holding.microseconds(holding.system_seconds),
+        "one trim of the whole backlog, µs": holding.microseconds(trimming),
+        "added, %": 100 * ((holding.system_seconds + trimming) / without.system_seconds - 1),
+    }
 
 
 def flows(bench: Bench) -> Figures:

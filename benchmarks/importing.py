@@ -1,12 +1,9 @@
 """Rows a second from a file into Kafka, and the peak memory that it takes.
 
-    python -m benchmarks.importing [--rows 1000000 10000000] [--format csv jsonl parquet]
-
-A row has a time, one of 1,000 devices, 8 numbers and 1 text. Each run is a process of its own, against a
-Kafka that this script starts. No worker runs, so the time ends when Kafka has acknowledged every message.
+A row has a time, one of 1,000 devices, 8 numbers and 1 text. Each run is a process of its own.
+No worker runs, so the time ends when Kafka has acknowledged every message.
 """
 
-import argparse
 import resource
 import sys
 import time
@@ -14,22 +11,21 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from pipeline.broker.topics import Topics
+from benchmarks.harness import Bench, Figures
 from pipeline.clock import now_ms
 from pipeline.ingest.files.options import Options
 from pipeline.ingest.files.reader import read_file
 from pipeline.ingest.files.sending import send
 from pipeline.ingest.producer import Producer
-from pipeline.local.kafka import KafkaServer
 from pipeline.settings import Settings
 from pipeline.store.receipts import new_receipt
 
+RUNS = (("csv", 1_000_000), ("csv", 10_000_000), ("jsonl", 1_000_000), ("parquet", 1_000_000))
 DEVICES = 1000
 PART_ROWS = 100_000
 
@@ -71,30 +67,16 @@ def load(path: Path, settings: Settings) -> tuple[int, float, int]:
     return reading.records, time.perf_counter() - started, peak
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
-    parser.add_argument("--format", nargs="+", choices=["csv", "jsonl", "parquet"], default=["csv"])
-    arguments = parser.parse_args()
-    with (
-        TemporaryDirectory() as folder,
-        KafkaServer(Path(folder) / "kafka") as kafka,
-        # Files are written in a child too: on Linux a new process inherits its parent's peak.
-        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh,
-    ):
-        settings = Settings(kafka=kafka.bootstrap)
-        Topics(settings).create_missing(settings.partitions)
-        print(f"{'format':8}{'rows':>12}{'file MB':>10}{'rows/s':>12}{'peak MB':>10}")
-        for kind in arguments.format:
-            for rows in arguments.rows:
-                fresh.submit(write, path := Path(folder) / f"readings.{kind}", rows).result()
-                sent, seconds, peak = fresh.submit(load, path, settings).result()
-                if sent != rows:
-                    sys.exit(f"only {sent:,} of {rows:,} rows were sent")
-                size = path.stat().st_size
-                print(f"{kind:8}{rows:12,}{size / 1e6:10,.0f}{rows / seconds:12,.0f}{peak / 1e6:10,.0f}")
-                path.unlink()
-
-
-if __name__ == "__main__":
-    main()
+def run(bench: Bench) -> Figures:
+    figures = {}
+    # Files are written in a child too: on Linux a new process inherits its parent's peak.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
+        for kind, size in RUNS:
+            rows, path = bench.scaled(size), bench.folder / f"readings.{kind}"
+            fresh.submit(write, path, rows).result()
+            with bench.deployment() as deployment:
+                sent, seconds, peak = fresh.submit(load, path, deployment.settings).result()
+            assert sent == rows
+            figures[f"{kind}, {rows:,} rows, rows a second"] = rows / seconds
+            figures[f"{kind}, {rows:,} rows, peak MB"] = peak / 1e6
+    return figures
