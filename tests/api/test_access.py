@@ -49,7 +49,8 @@ def may_call(method, path):
         return set()
     if method == "post" and path.endswith(("/telemetry", "/attributes")):
         return {"write", "manage"}
-    return {"read", "manage"} if method == "get" and "/api-keys" not in path else {"manage"}
+    only_reads = method == "get" or path.endswith("/flows/{name}/test")
+    return {"read", "manage"} if only_reads and "/api-keys" not in path else {"manage"}
 
 
 def test_each_route_admits_only_its_own_keys(stack, api, document):

@@ -223,3 +223,14 @@ def test_dead_letters_are_paged_filtered_and_counted(api, stack):
     assert found[0]["reasons"] == {"timestamp_too_small": 5, "invalid": 1}
     latest = ok(api.get(f"/orgs/{org}/dead-letters"))["dead_letters"][0]
     assert (latest["detail"], latest["records"]) == ("record 0: key '' is empty", [0])
+
+
+@pytest.mark.parametrize(
+    "query",
+    [{"resolution": "raw"}, {"resolution": "day"}, {"interval": "10y"}, {"timezone": "Europe/Berlin"}],
+)
+def test_a_range_may_reach_far_past_the_calendar(api, recent, query):
+    rows = history(api, RECENT, -(10**30), to=10**30, key="a", **query)
+    counts = [1 if query.get("resolution") == "raw" else row["values"]["a"]["count"] for row in rows]
+    assert sum(counts) == sum("a" in each["values"] for each in recent)
+    assert history(api, RECENT, 10**30, **query) == history(api, RECENT, -(10**30), to=-1, **query) == []
