@@ -12,6 +12,7 @@ from pipeline.messages import parcel
 from tests.model import flows
 from tests.model.ledger import Ledger
 from tests.model.traffic import Traffic, message_of, record_of
+from tests.support.deployment import eventually
 
 PLANS = {"default": {}, "brief": {"retention_days": 10}, "few": {"max_keys": 12}, "counting": {}}
 # Each record carries one more than the latest did, so one lost, doubled or misplaced changes all that follow.
@@ -82,6 +83,7 @@ class Load:
     def __enter__(self):
         self._stop.clear()
         self._sending = ThreadPoolExecutor(1).submit(self._send)
+        eventually(lambda: self.ledger.entries or self._sending.done(), 150, "the first acknowledgement")
         return self
 
     def __exit__(self, failure, *_):

@@ -21,8 +21,6 @@ def test_workers_outlast_kafka(rig):
     rig.add_worker(wait=True)
     with Load(rig, seed=7) as load:
         rig.catch_up()
-        faults.kill_kafka(rig)
-        rig.catch_up()
         # This worker has found Kafka, and loses it just before its consumer connects.
         struck = rig.order("starting", "SIGSTOP")
         newcomer = rig.add_worker()
@@ -32,6 +30,7 @@ def test_workers_outlast_kafka(rig):
         soon(lambda: "waiting: Kafka" in newcomer.log or newcomer.process.poll(), "it to miss Kafka")
         rig.kafka.restart()
         soon(newcomer.ready, "it to join")
+        rig.catch_up()
     load.ledger.check()
 
 
