@@ -17,5 +17,9 @@ class Conflict(Refused):
     """The request disagrees with what exists already."""
 
 
+class Denied(Refused):
+    """Kafka or ClickHouse does not accept the credentials that Tidemark was given."""
+
+
 class Unavailable(TidemarkError):
     """Kafka or ClickHouse cannot do the work now: the same attempt may succeed later."""

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from pipeline.control.plans import Unconfirmed
-from pipeline.errors import Conflict, NotFound, Refused, TidemarkError, Unavailable
+from pipeline.errors import Conflict, Denied, NotFound, Refused, TidemarkError, Unavailable
 from pipeline.ingest.payloads import BadPayload
 from pipeline.messages.limits import Reason
 
@@ -60,10 +60,10 @@ def explained(error: Exception) -> tuple[int, Problem]:
             return 409, Problem("conflict", str(error))
         case NotFound():
             return 404, Problem("not_found", str(error))
+        case Unavailable() | Denied():  # No fault of the caller's, who should keep its data and retry.
+            return 503, Problem("unavailable", str(error))
         case Refused():
             return 400, Problem("invalid", str(error))
-        case Unavailable():
-            return 503, Problem("unavailable", str(error))
     return 500, Problem("internal", "this is a bug in Tidemark: the server's log has the cause")
 
 

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPa
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from pipeline.broker.config import TIMEOUT_SECONDS, client_config
-from pipeline.errors import Refused, Unavailable
+from pipeline.errors import Denied, Refused, Unavailable
 from pipeline.resources import SCHEMAS
 from pipeline.settings import Settings
 
@@ -116,7 +116,7 @@ class Topics:
             self._client = self._connect()
             error: KafkaError = failure.args[0]
             if error.code() in _DENIED:
-                raise Refused(f"Kafka denies access: {error.str()}") from None
+                raise Denied(f"Kafka denies access: {error.str()}") from None
             if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise Unavailable(f"Kafka lacks a {self._name('*')} topic: run `tidemark migrate`") from None
             self._connection_error = ""

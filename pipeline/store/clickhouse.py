@@ -14,7 +14,7 @@ from clickhouse_connect.driver.exceptions import DatabaseError, OperationalError
 from clickhouse_connect.driver.external import ExternalData
 from urllib3.exceptions import HTTPError
 
-from pipeline.errors import Refused, Unavailable
+from pipeline.errors import Denied, Refused, Unavailable
 from pipeline.settings import Settings, required
 
 Parameters = Mapping[str, Any]
@@ -133,7 +133,7 @@ class Store:
             name = getattr(error, "name", None)
             message = " ".join(_NOISE.sub("", str(error)).split())
             if name in _DENIALS:
-                raise Refused(f"{place} denies access: {message}") from None
+                raise Denied(f"{place} denies access: {message}") from None
             if name in _OUTAGES:
                 raise Unavailable(f"{place} is unavailable: {message}") from None
             if name is None and isinstance(error, OperationalError | HTTPError):
