@@ -1,4 +1,4 @@
-"""`python -m benchmarks [--scale S] [NAME ...]`. Each benchmark gets new servers, and needs a quiet machine."""
+"""`python -m benchmarks [--scale S] [NAME ...]`. Each gets new servers, and needs a quiet machine."""
 
 import argparse
 from collections.abc import Callable
