@@ -18,6 +18,7 @@ from pipeline.store.clickhouse import Store
 from pipeline.store.journal import Journal, Superseded, wait_for_writes_under_way
 
 _RENEW_MS = 10 * SECOND_MS
+_MOST_HELD_SECONDS = 300
 _POLL_SECONDS = 0.05
 _WRITE_SECONDS = 20
 
@@ -49,9 +50,15 @@ def _held(control: ControlLog) -> Iterator[Callable[[], None]]:
     if homes.hold and homes.offsets:
         raise Conflict("homes are being spread: try again in a minute")
     (hold,) = control.submit(Hold())
+    deadline = time.monotonic() + _MOST_HELD_SECONDS
 
     def keep_holding() -> None:
         nonlocal hold
+        if time.monotonic() > deadline:
+            raise Unavailable(
+                f"ClickHouse has copied nothing in {_MOST_HELD_SECONDS} s, so workers carry on: "
+                "do not use that backup, and see system.backups"
+            )
         if now_ms() > hold.at_ms + _RENEW_MS:
             (hold,) = control.submit(Hold())
 

@@ -152,6 +152,15 @@ def test_a_deletion_as_the_backup_begins_is_reported(deployment, monkeypatch):
         back_up(deployment.control, deployment.topics, deployment.store, f"File('{time.time_ns()}')")
 
 
+def test_a_backup_that_never_begins_lets_the_workers_go(deployment, monkeypatch):
+    stuck = SimpleNamespace(progress=lambda: backups.Progress(0, 0, False))
+    monkeypatch.setattr(backups, "start_backup", lambda *_: stuck)
+    monkeypatch.setattr("pipeline.control.backups._MOST_HELD_SECONDS", 1)
+    with pytest.raises(Unavailable, match="copied nothing"):
+        back_up(deployment.control, deployment.topics, deployment.store, "File('stuck')")
+    assert not deployment.control.sync().homes.hold
+
+
 @pytest.mark.parametrize(
     ("command", "place", "complaint"),
     [

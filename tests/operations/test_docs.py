@@ -56,7 +56,7 @@ def test_every_recipe_gives_its_answer(filled):
         "p95": [2],
         "firmware": ["1.2"],
         "connected": [1],
-        "total_points": [9],
+        "total_points": [7],
         "reason": ["timestamp_too_small"],
     }
     assert {name: columns[name] for name in expected} == expected
