@@ -4,14 +4,16 @@ import asyncio
 import gc
 import logging
 import socket
+from contextlib import suppress
 
 import uvicorn
 
 from pipeline.api.app import create_app
 from pipeline.api.backend import Backend
 from pipeline.api.front import Front
-from pipeline.errors import Refused
+from pipeline.errors import Refused, Unavailable
 from pipeline.settings import Settings
+from pipeline.store.migrations import require_current
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +52,10 @@ class _Server(uvicorn.Server):
 
 
 def run_server(settings: Settings, host: str, port: int) -> None:
-    server = _Server(Backend(settings))
+    backend = Backend(settings)
+    with suppress(Unavailable):  # Then it is not ready until it has seen the schema.
+        require_current(backend.store)
+    server = _Server(backend)
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET

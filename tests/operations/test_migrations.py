@@ -57,6 +57,12 @@ def test_a_newer_schema_is_refused(deployment, command):
     assert "at migration 9999" in refused.stderr
 
 
+def test_a_running_api_stays_ready_through_the_next_migration(deployment):
+    api = deployment.start_api()
+    deployment.store.execute("INSERT INTO migrations (number, name) SELECT 9999, 'later'", async_insert=0)
+    assert api.ready()
+
+
 def test_replicated_tables_are_the_same_tables(stack, new, tmp_path):
     """chDB creates them, in a Keeper of its own, but cannot write to them."""
     printed = statements_of(stack.run("migrate", "--dry-run", clickhouse_replica="one", **new))

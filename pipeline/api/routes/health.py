@@ -25,7 +25,18 @@ _PROBE_SECONDS = 3
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    app.state.schema_checks = Rounds(lambda _: require_current(app.state.backend.store))
+    schema_seen = False
+
+    def check(_: object) -> None:
+        """The next release's migration must not take every running process out of service at once."""
+        nonlocal schema_seen
+        if schema_seen:
+            app.state.backend.store.rows("SELECT 1")
+        else:
+            require_current(app.state.backend.store)
+            schema_seen = True
+
+    app.state.schema_checks = Rounds(check)
     yield
 
 
@@ -39,7 +50,7 @@ async def alive() -> Response:
 
 @router.get("/readyz", responses={503: {"description": "An engine is away.", "content": json_content(Error)}})
 async def ready(request: Request) -> Response:
-    """Whether Kafka and ClickHouse answer, and the tables are this release's."""
+    """Whether Kafka and ClickHouse answer, and the tables were this release's at the start."""
     await answered("ClickHouse", request.app.state.schema_checks.ask(None))
     await answered("Kafka", backend_of(request).synced())
     return PlainTextResponse("ready\n")
