@@ -6,14 +6,22 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 
 import psutil
 import pytest
 
 from pipeline.control.events import DeleteDevice, SaveFlow
-from tests.live.streams import T0, new_device, send
+from tests.live.streams import T0, Stream, new_device, send
 from tests.support.api import new_key, new_org
 from tests.support.deployment import eventually
+
+
+@pytest.fixture(scope="module", autouse=True)
+def idle(stack, api):
+    """Opened before the first test, so that the last need not wait long."""
+    with closing(Stream(stack.server.url, stack.variables["api_key"], device="silent")) as stream:
+        yield stream
 
 
 def test_a_watcher_gets_the_latest_values_and_then_what_moves(stack, watch):
@@ -171,10 +179,10 @@ def test_who_may_watch_and_what(api):
 
 def test_the_gauge_counts_watchers_until_they_hang_up(stack, watch):
     streams = [watch(device="counted") for _ in range(3)]
-    eventually(lambda: stack.server.metric("tidemark_watchers") == 3)
+    eventually(lambda: stack.server.metric("tidemark_watchers") == 4)
     for stream in streams:
         stream.close()
-    eventually(lambda: stack.server.metric("tidemark_watchers") == 0)
+    eventually(lambda: stack.server.metric("tidemark_watchers") == 1)  # The idle one.
 
 
 def test_the_watch_command_prints_values_as_they_come(stack, api):
@@ -189,3 +197,8 @@ def test_the_watch_command_prints_values_as_they_come(stack, api):
             watching.send_signal(signal.SIGINT)
     assert first == {"device": device, "key": "level", "ts": T0, "value": "a\u2028b"}
     assert second == {"device": device, "key": "level", "ts": T0 + 1, "value": 2}
+
+
+def test_a_silent_stream_is_kept_alive(idle):
+    eventually(lambda: "keep-alive" in idle.comments)
+    assert idle.events == []
