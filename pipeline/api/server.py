@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import resource
 import socket
 from contextlib import suppress
 
@@ -17,6 +18,7 @@ from pipeline.store.migrations import require_current
 
 log = logging.getLogger(__name__)
 
+_OPEN_FILES = 10_000
 _GRACE_SECONDS = 15
 _LAST_EVENT_SECONDS = 1
 # Longer than a load balancer's usual 60, so that it is never the server that closes a connection in use.
@@ -55,6 +57,9 @@ def run_server(settings: Settings, host: str, port: int) -> None:
     backend = Backend(settings)
     with suppress(Unavailable):  # Then it is not ready until it has seen the schema.
         require_current(backend.store)
+    # Each watcher holds a socket, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     server = _Server(backend)
     try:
         listener = socket.create_server(
