@@ -50,6 +50,13 @@ class Console:
         """Returns once it is committed."""
         return ok(self.api.post(f"{device_path(self.org, device)}/{kind}?wait=true", json=payload))
 
+    def misdate(self, device, *timestamps):
+        """Make dead letters. They go through Kafka, since the gateway would refuse them."""
+        with self.site.producer(self.org) as producer:
+            for ts in timestamps:
+                producer.send(device, {"lost": 1}, ts)
+        self.site.drain()
+
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 

@@ -164,9 +164,8 @@ def test_a_device_that_stopped_long_ago_opens_on_its_last_readings(console):
 def test_any_name_stays_text_and_works_on_every_page(console, name):
     page = console.page
     console.send(name, {name: name}, "attributes")
-    console.send(
-        name, [{"ts": now_ms(), "values": {name: 7}}, {"ts": now_ms() + DAY_MS, "values": {name: 8}}]
-    )
+    console.send(name, {name: 7})
+    console.misdate(name, 1)
     ok(console.api.put(device_path(console.org, name), json={"profile": name}))
 
     console.open("flows")
@@ -238,15 +237,13 @@ def test_the_keyboard_alone_reaches_a_chart(console):
 
 def test_every_page_fits_a_phone_and_follows_the_theme(console):
     page, long = console.page, "W" * 255
-    console.send(
-        long,
-        [{"ts": now_ms(), "values": {long: 1, "text": long}}, {"ts": now_ms() + DAY_MS, "values": {"a": 1}}],
-    )
+    console.send(long, {long: 1, "text": long})
+    console.misdate(long, 1)
     console.send(long, {long: long}, "attributes")
     page.set_viewport_size({"width": 360, "height": 700})
     for name, query, last in [
         ("devices", {}, "tbody"),
-        ("device", {"id": long}, "td.end >> nth=1"),
+        ("device", {"id": long}, ".columns:has([aria-label=Events] td):has([aria-label=Attributes] td)"),
         ("organisation", {}, ".entries"),
         ("flows", {"name": long}, ".editor:enabled"),
     ]:

@@ -11,17 +11,13 @@ DOUBLING = "steps:\n  - filter: flow > 0\n  - set: {double: flow * 2}\n  - save_
 def test_usage_keys_and_dead_letters(console):
     ok(console.api.patch(f"/orgs/{console.org}", json={"max_keys": 2, "monthly_messages": 1000}))
     console.send("pump", {"a": 1, "b": 2, "c": 3})
-    for _ in range(2):
-        console.send("pump", {"ts": now_ms() + DAY_MS, "values": {"a": 1}})
-    with console.site.producer(console.org) as producer:
-        producer.send("pump", {"a": 1}, ts=1_700_000_000)
-    console.site.drain()
+    console.misdate("pump", now_ms() + DAY_MS, now_ms() + DAY_MS, 1_700_000_000)
     console.open("organisation")
 
-    usage, messages = console.panel("Usage"), ok(console.api.get(f"/orgs/{console.org}/usage"))["messages"]
-    expect(usage.locator("dd")).to_have_text([f"{messages} of 1,000", "2"])
+    usage = console.panel("Usage")
+    expect(usage.locator("dd")).to_have_text(["1 of 1,000", "2"])
     usage.get_by_text("By day of arrival").click()
-    expect(usage.locator("td.end")).to_have_text([str(messages), "2"])
+    expect(usage.locator("td.end")).to_have_text(["1", "2"])
     console.button("Data points").click()
     expect(usage.get_by_role("img")).to_have_accessible_name("Chart of data points by day")
     expect(console.panel("Keys")).to_contain_text("2 of 2")

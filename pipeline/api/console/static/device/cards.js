@@ -5,9 +5,12 @@ import { ago, count, moment, SECOND, valueText } from "../format.js";
 
 const AT_FIRST = 18;
 const SUGGESTED_KEYS = 2;
+const NARROW_KEY_LETTERS = 12;
+const NARROW_VALUE_LETTERS = 7;
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
 function card(key, view) {
+  let long = key.length > NARROW_KEY_LETTERS;
   const [value, when] = [h("span.value"), h("span.note")];
   const element = h("button.card", { type: "button" }, h("span.key", { title: key }, key), value, when);
   element.addEventListener("click", () => element.ariaDisabled || view.toggle(key));
@@ -16,10 +19,13 @@ function card(key, view) {
     show(latest) {
       const slot = view.slots.get(key);
       const chartable = typeof latest.value === "number" || slot !== undefined;
-      element.className = `card ${slot === undefined ? "" : `series-${slot}`} ${chartable ? "" : "plain"}`;
+      const text = valueText(latest.value);
+      long ||= text.length > NARROW_VALUE_LETTERS; // It never narrows again, so the grid holds still.
+      const kinds = [slot !== undefined && `series-${slot}`, !chartable && "plain", long && "long"];
+      element.className = ["card", ...kinds.filter(Boolean)].join(" ");
       element.ariaPressed = chartable ? String(slot !== undefined) : null;
       element.ariaDisabled = chartable ? null : "true";
-      write(value, (value.title = valueText(latest.value)));
+      write(value, (value.title = text));
       write(when, ago(latest.ts));
       when.title = moment(latest.ts);
     },
