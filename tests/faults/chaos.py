@@ -1,6 +1,7 @@
 """Hundreds of faults under load, then every view against the model: `python -m tests.faults.chaos`."""
 
 import argparse
+import logging
 import random
 import shutil
 import signal
@@ -8,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from itertools import chain, islice
 from pathlib import Path
 
 from pipeline.local.clickhouse import ClickHouseServer
@@ -69,9 +71,9 @@ class Chaos:
 
     def strike_at_random(self, count):
         kinds = self.kinds()
-        names = self._in_turn([name for name, (share, _) in kinds.items() for _ in range(share)])
-        for _ in range(count):
-            name = next(names)
+        deck = [name for name, (share, _) in kinds.items() for _ in range(share - 1)]
+        one_of_each = self.rng.sample(list(kinds), len(kinds))  # First, so that a short run has every kind.
+        for name in islice(chain(one_of_each, self._in_turn(deck)), count):
             self.strike(name, kinds[name][1])
 
     def strike(self, name, fault):
@@ -154,6 +156,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="decides the traffic and the order of faults")
     parser.add_argument("--outage-seconds", type=int, default=60, help="how long ClickHouse stays away")
     options = parser.parse_args()
+    logging.disable()  # The clients here would report each outage many times a second.
     folder = Path(tempfile.mkdtemp(prefix="tidemark-chaos-"))
     print(f"Logs are in {folder}, which stays if the run fails.", file=sys.stderr)
     with (
