@@ -114,7 +114,6 @@ class _Thread(driver.AIOKafkaConsumerThread):
         """Take what Kafka has, up to a full batch, and say whether there is more."""
         consumer = self._ensure_consumer()
         if cursor is None or assignment.revoked:
-            consumer._coordinator.check_errors()  # A fatal group error waits until it is asked for.
             return [], False
         places = {
             at: aiokafka.TopicPartition(topic_name(self._settings, MESSAGES), at) for at in cursor.offsets
@@ -140,6 +139,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 trails = trails or time.monotonic() + _TRAILING_SECONDS
                 deadline = closes if any(behind.values()) else trails
         return slices, any(behind.values())
+
+    async def raise_group_error(self) -> None:
+        if self._consumer and self._consumer._coordinator:
+            self._consumer._coordinator.check_errors()
 
     async def mirror(self, checkpoints: dict[int, Checkpoint]) -> None:
         name = topic_name(self._settings, MESSAGES)
@@ -190,7 +193,6 @@ class BatchConsumer(driver.Consumer):
                 or self.app.rebalancing
             ):
                 self.turned_at = time.monotonic()
-                await self._thread.there(self._thread.gather(Assignment(frozenset()), None))
                 await self.sleep(0.1)
                 continue
             await assignment.room.acquire()
@@ -225,6 +227,12 @@ class BatchConsumer(driver.Consumer):
             tp=place,
             generation_id=self.app.consumer_generation_id,
         )
+
+    @Service.task
+    async def _watch_group(self) -> None:
+        """A fatal group error waits until it is asked for, and nothing fetches before the first join."""
+        async for _ in self.itertimer(1.0):
+            await self._thread.there(self._thread.raise_group_error())
 
     @Service.task
     async def _mirror_offsets(self) -> None:
