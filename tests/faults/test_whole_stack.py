@@ -17,7 +17,7 @@ pytestmark = pytest.mark.timeout(900)
 
 
 @contextmanager
-def up(folder, ports):
+def up(folder, ports, meanwhile=lambda: None):
     """Gives the process and its variables."""
     (folder / "env").unlink(missing_ok=True)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("TIDEMARK_")}
@@ -27,6 +27,7 @@ def up(folder, ports):
         [sys.executable, "-m", "pipeline", "up", *options], env=inherited | settings
     ) as stack:
         try:
+            soon(lambda: meanwhile() or True, "ClickHouse")
             soon(lambda: (folder / "env").exists() or stack.poll() is not None, "the stack to be ready")
             yield stack, dict(line.split("=", 1) for line in (folder / "env").read_text().splitlines())
         finally:
@@ -60,8 +61,8 @@ def test_the_stack_is_killed_within_a_batch_and_started_again(tmp_path):
             )
             first.kill()
             soon(lambda: are_free(ports), "the servers to die with the command")
-            with up(folder, ports), rig:
-                rig.store.execute("ALTER TABLE checkpoints RESET SETTING parts_to_throw_insert")
+            relent = "ALTER TABLE checkpoints RESET SETTING parts_to_throw_insert"
+            with up(folder, ports, lambda: rig.store.execute(relent)), rig:
                 rig.catch_up()
                 load.stop()
                 load.ledger.check()
