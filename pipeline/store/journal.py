@@ -62,6 +62,7 @@ _WRITE: dict[str, Any] = {
     "materialized_views_ignore_errors": 0,
     "log_comment": "tidemark batch",
 }
+_SIDE_BY_SIDE = {"parallel_view_processing": 1, "max_threads": 2}
 
 _STILL_OWNER = """NOT throwIf((
     SELECT count() FROM facts
@@ -123,11 +124,13 @@ class Journal:
         self._epoch = epoch
         self._partitions = sorted(partitions)
         self._batch = epoch << 32
+        self._crowded = True
         self._fence = f"{_STILL_OWNER} AND {_SAME_REPLICA}" if store.replica else _STILL_OWNER
 
     def commit(self, rows: list[pa.RecordBatch]) -> None:
         """On return the batch is durable in every table, and so are its checkpoints."""
         self._batch += 1
+        self._crowded = _is_crowded(rows)
         self.write(rows)
         self.spread(self._batch, repair=False)
         self.checkpoint(self._batch)
@@ -168,7 +171,8 @@ class Journal:
                 f"INSERT INTO ingest SELECT *, {flags} FROM journal WHERE {_JOURNALLED} AND {self._fence} "
                 "AND (org, device, life) NOT IN (SELECT * FROM ended_lives)",
                 self._parameters(batch),
-                **_WRITE,
+                **_WRITE | _SIDE_BY_SIDE,
+                optimize_on_insert=self._crowded,
             )
 
     def checkpoint(self, batch: int) -> None:
@@ -209,6 +213,12 @@ def wait_for_writes_under_way(
             raise Unavailable("ClickHouse is still running an earlier write")
         time.sleep(0.05)
         earlier &= {row["query_id"] for row in store.rows(_WRITES_UNDER_WAY, {"comment": comment})}
+
+
+def _is_crowded(rows: list[pa.RecordBatch]) -> bool:
+    """Whether devices have enough readings each for it to pay to fold rollup rows before they are written."""
+    kinds = np.bincount(np.concatenate([each["kind"].to_numpy() for each in rows]), minlength=SEEN + 1)
+    return bool(kinds[READING] + kinds[OLD_READING] >= 2 * kinds[SEEN])
 
 
 def _not_yet_in(table: str, place: str, key: str) -> str:

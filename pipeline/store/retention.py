@@ -15,6 +15,7 @@ from pipeline.store.levels import LEVELS, Level
 
 _GRACE_DAYS = 2
 _LAST_DAY = 49_000  # In 2104. A TTL past 2106 would wrap round to the past.
+_RECOMPRESSION = "toDate(ts) + INTERVAL 2 DAY RECOMPRESS CODEC(ZSTD(1))"  # As the migration has it.
 _EXPIRED = "org = {org:String} AND toUnixTimestamp(%s) <= {horizon:Int64}"
 
 
@@ -77,7 +78,8 @@ def _ttl(level: Level, days: Mapping[str, int]) -> str:
     if days:
         orgs, limits = format_query_value(list(days)), format_query_value(list(days.values()))
         kept = f"transform(org, {orgs}, {limits}, {kept})"
-    return f"toDate(toUInt16(least(toUInt16(toDate(ts)) + {kept} + {_GRACE_DAYS}, {_LAST_DAY})))"
+    expiry = f"toDate(toUInt16(least(toUInt16(toDate(ts)) + {kept} + {_GRACE_DAYS}, {_LAST_DAY})))"
+    return expiry if level.name == "raw" else f"{expiry}, {_RECOMPRESSION}"
 
 
 def _sweep(store: Store, level: Level, org: str, days: int, now_seconds: int) -> list[str]:

@@ -46,22 +46,23 @@ FROM ingest WHERE kind = 'old_reading';
 
 -- In each rollup, `ranked_last` holds a value's bits under its rank: a later time of day wins, then the
 -- earlier arrival. `batch` is the newest batch folded in, which tells a repair what is there.
+-- Buckets that still fill are merged again and again, so they get the cheap codec until they have settled.
 CREATE TABLE IF NOT EXISTS minutes (
-    org LowCardinality(String) CODEC(ZSTD(1)),
-    device String CODEC(ZSTD(1)),
-    life UInt32 CODEC(ZSTD(1)),
-    key_id UInt32 CODEC(ZSTD(1)),
-    ts DateTime('UTC') CODEC(Delta, ZSTD(1)),
-    total SimpleAggregateFunction(sum, Float64) CODEC(ZSTD(1)),
-    points SimpleAggregateFunction(sum, UInt64) CODEC(ZSTD(1)),
-    low SimpleAggregateFunction(min, Float64) CODEC(ZSTD(1)),
-    high SimpleAggregateFunction(max, Float64) CODEC(ZSTD(1)),
-    ranked_last SimpleAggregateFunction(max, UInt128) CODEC(ZSTD(1)),
-    batch SimpleAggregateFunction(max, UInt64) CODEC(ZSTD(1))
+    org LowCardinality(String),
+    device String,
+    life UInt32,
+    key_id UInt32,
+    ts DateTime('UTC') CODEC(Delta, Default),
+    total SimpleAggregateFunction(sum, Float64),
+    points SimpleAggregateFunction(sum, UInt64),
+    low SimpleAggregateFunction(min, Float64),
+    high SimpleAggregateFunction(max, Float64),
+    ranked_last SimpleAggregateFunction(max, UInt128),
+    batch SimpleAggregateFunction(max, UInt64)
 ) ENGINE = AggregatingMergeTree
 PARTITION BY toDate(ts)
 ORDER BY (org, device, life, key_id, ts)
-TTL toDate(ts) + INTERVAL 33 DAY
+TTL toDate(ts) + INTERVAL 33 DAY, toDate(ts) + INTERVAL 2 DAY RECOMPRESS CODEC(ZSTD(1))
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60,
     materialize_ttl_recalculate_only = 1;
 
@@ -75,20 +76,21 @@ FROM (
 ) ARRAY JOIN number_ids AS key_id, number_values AS value;
 
 CREATE TABLE IF NOT EXISTS hours (
-    org LowCardinality(String) CODEC(ZSTD(1)),
-    device String CODEC(ZSTD(1)),
-    life UInt32 CODEC(ZSTD(1)),
-    key_id UInt32 CODEC(ZSTD(1)),
-    ts DateTime('UTC') CODEC(Delta, ZSTD(1)),
-    total SimpleAggregateFunction(sum, Float64) CODEC(ZSTD(1)),
-    points SimpleAggregateFunction(sum, UInt64) CODEC(ZSTD(1)),
-    low SimpleAggregateFunction(min, Float64) CODEC(ZSTD(1)),
-    high SimpleAggregateFunction(max, Float64) CODEC(ZSTD(1)),
-    ranked_last SimpleAggregateFunction(max, UInt128) CODEC(ZSTD(1)),
-    batch SimpleAggregateFunction(max, UInt64) CODEC(ZSTD(1))
+    org LowCardinality(String),
+    device String,
+    life UInt32,
+    key_id UInt32,
+    ts DateTime('UTC') CODEC(Delta, Default),
+    total SimpleAggregateFunction(sum, Float64),
+    points SimpleAggregateFunction(sum, UInt64),
+    low SimpleAggregateFunction(min, Float64),
+    high SimpleAggregateFunction(max, Float64),
+    ranked_last SimpleAggregateFunction(max, UInt128),
+    batch SimpleAggregateFunction(max, UInt64)
 ) ENGINE = AggregatingMergeTree
 PARTITION BY toYYYYMM(ts)
 ORDER BY (org, device, life, key_id, ts)
+TTL toDate(ts) + INTERVAL 2 DAY RECOMPRESS CODEC(ZSTD(1))
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60,
     materialize_ttl_recalculate_only = 1;
 
@@ -102,20 +104,21 @@ FROM (
 ) ARRAY JOIN number_ids AS key_id, number_values AS value;
 
 CREATE TABLE IF NOT EXISTS days (
-    org LowCardinality(String) CODEC(ZSTD(1)),
-    device String CODEC(ZSTD(1)),
-    life UInt32 CODEC(ZSTD(1)),
-    key_id UInt32 CODEC(ZSTD(1)),
-    ts DateTime('UTC') CODEC(Delta, ZSTD(1)),
-    total SimpleAggregateFunction(sum, Float64) CODEC(ZSTD(1)),
-    points SimpleAggregateFunction(sum, UInt64) CODEC(ZSTD(1)),
-    low SimpleAggregateFunction(min, Float64) CODEC(ZSTD(1)),
-    high SimpleAggregateFunction(max, Float64) CODEC(ZSTD(1)),
-    ranked_last SimpleAggregateFunction(max, UInt128) CODEC(ZSTD(1)),
-    batch SimpleAggregateFunction(max, UInt64) CODEC(ZSTD(1))
+    org LowCardinality(String),
+    device String,
+    life UInt32,
+    key_id UInt32,
+    ts DateTime('UTC') CODEC(Delta, Default),
+    total SimpleAggregateFunction(sum, Float64),
+    points SimpleAggregateFunction(sum, UInt64),
+    low SimpleAggregateFunction(min, Float64),
+    high SimpleAggregateFunction(max, Float64),
+    ranked_last SimpleAggregateFunction(max, UInt128),
+    batch SimpleAggregateFunction(max, UInt64)
 ) ENGINE = AggregatingMergeTree
 PARTITION BY toYear(ts)
 ORDER BY (org, device, life, key_id, ts)
+TTL toDate(ts) + INTERVAL 2 DAY RECOMPRESS CODEC(ZSTD(1))
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60,
     materialize_ttl_recalculate_only = 1;
 

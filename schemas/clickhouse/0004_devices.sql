@@ -12,7 +12,8 @@ CREATE TABLE IF NOT EXISTS latest_values (
     INDEX by_batch batch TYPE minmax
 ) ENGINE = ReplacingMergeTree(rank)
 ORDER BY (org, device, life, key_id)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 1024;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 1024,
+    default_compression_codec = 'LZ4';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_latest_values TO latest_values AS
 SELECT org, device, life, key_id, rank, value, text, partition, batch
@@ -35,7 +36,8 @@ CREATE TABLE IF NOT EXISTS attribute_values (
     text String
 ) ENGINE = ReplacingMergeTree(rank)
 ORDER BY (org, device, life, key_id)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 1024;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 1024,
+    default_compression_codec = 'LZ4';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_attribute_values TO attribute_values AS
 SELECT org, device, life, key_id, ts, value, text,
@@ -54,7 +56,8 @@ CREATE TABLE IF NOT EXISTS sightings (
     online_until DateTime64(3, 'UTC')
 ) ENGINE = ReplacingMergeTree(last_seen)
 ORDER BY (org, device, life)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 1024;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 1024,
+    default_compression_codec = 'LZ4';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_sightings TO sightings AS
 SELECT org, device, life, arrived_at AS last_seen, ts AS online_until FROM ingest WHERE kind = 'seen';
