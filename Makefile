@@ -10,7 +10,9 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 .venv/installed: requirements.lock | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--requirement requirements.lock --editable .
+	$(BIN)/python -m compileall -q pipeline
 	touch $@
 
 demo: install
