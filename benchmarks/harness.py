@@ -66,7 +66,7 @@ def publish(deployment: Deployment, batches: Iterable[pa.RecordBatch]) -> int:
 
 def wait_for_messages(worker: Service, count: int) -> None:
     """Asks the worker, since asking ClickHouse would add to its CPU."""
-    while worker.metric("tidemark_messages_total") + worker.metric("tidemark_dead_letters_total") < count:
+    while worker.metric("tidemark_messages_total", "tidemark_dead_letters_total") < count:
         time.sleep(0.25)
 
 

@@ -32,7 +32,7 @@ MAX_DELIVERY_BYTES = 64 << 20
 MAX_HELD_BYTES = 256 << 20
 """For all deliveries that watchers have yet to read."""
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
 _GAP_SECONDS = 0.25
 _OUTAGE_SECONDS = 1.0
 _WARNING_SECONDS = 60

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -37,7 +38,11 @@ class Points:
 
     def counts(self, records: int) -> Ints:
         """How many points each record has."""
-        return np.bincount(self.record, minlength=records)
+        return np.concatenate([self._counts, np.zeros(records - len(self._counts), np.int64)])
+
+    @cached_property
+    def _counts(self) -> Ints:
+        return np.bincount(self.record)
 
     def filter(self, keep: Mask) -> Self:
         if keep.all():

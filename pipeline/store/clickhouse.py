@@ -154,10 +154,15 @@ _TYPES = {
 }
 
 
+class _Binary(bytes):
+    def decode(self, encoding: str = "", errors: str = "") -> str:
+        """The client would decode megabytes of Arrow to look for SQL in them."""
+        return ""
+
+
 def _serialized(rows: pa.Table) -> bytes:
     """As one block, which ClickHouse writes whole or not at all."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write_table(rows.combine_chunks())
-    result: bytes = sink.getvalue().to_pybytes()
-    return result
+    return _Binary(sink.getvalue())

@@ -54,10 +54,10 @@ class Service:
             return _HTTP.get(f"{self.url}/readyz").is_success
         return False
 
-    def metric(self, name, **labels):
-        """The sum of the samples that have these labels."""
+    def metric(self, *names, **labels):
+        """The sum of the samples that have one of these names, and these labels."""
         families = text_string_to_metric_families(_HTTP.get(f"{self.url}/metrics").text)
-        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        samples = [sample for family in families for sample in family.samples if sample.name in names]
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def stop(self, how=signal.SIGTERM):
