@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
@@ -90,3 +91,18 @@ def test_sql_shows_a_table_or_one_line_of_error(stack):
     assert stack.run("sql", "-", "--format", "CSV", stdin="SELECT 1, 'a'").stdout == '1,"a"\n'
     refused = stack.run("sql", "SELECT nothing FROM readings")
     assert (refused.returncode, refused.stderr.count("\n"), "nothing" in refused.stderr) == (2, 1, True)
+
+
+def test_settled_rollups_are_recompressed(filled):
+    filled.store.execute("OPTIMIZE TABLE minutes FINAL")
+    parts = filled.rows("""
+        SELECT today() - toDate(partition) AS days_old, default_compression_codec AS codec FROM system.parts
+        WHERE active AND database = currentDatabase() AND table = 'minutes'
+    """)
+    assert {part["codec"] for part in parts if part["days_old"] > 2} == {"ZSTD(1)"}
+    assert {part["codec"] for part in parts if part["days_old"] < 2} == {"LZ4"}
+
+
+def test_a_worker_leaves_nothing_in_its_working_directory(stack):
+    assert stack.worker.ready()
+    assert not list(Path.cwd().glob(f"{stack.settings.namespace}*"))
