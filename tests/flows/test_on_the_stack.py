@@ -144,7 +144,7 @@ def test_a_resend_through_the_meter_flow_is_a_duplicate(tenant):
 def test_a_test_run_sees_the_stored_latest_values_and_changes_nothing(stack, tenant):
     tenant.store((0, {"energy_kwh": 10}))
     views = ("messages", "latest", "keys", "usage", "devices", "dead_letters", "facts FINAL")
-    before = [tenant.rows(view) for view in views]
+    before = [sorted(tenant.rows(view), key=repr) for view in views]
     readings = (0, 10), (10, 12.5), (10, 12.5), (20, "broken")
     payload = [{"ts": T0 + after_ms, "values": {"energy_kwh": total}} for after_ms, total in readings]
     resent, fresh, repeated, broken = tenant.trial(flow=METER, device="d", payload=payload).json()["records"]
@@ -162,7 +162,7 @@ def test_a_test_run_sees_the_stored_latest_values_and_changes_nothing(stack, ten
     assert broken["saved_as"] is None
     assert "line 7" in broken["error"]
     stack.drain()
-    assert [tenant.rows(view) for view in views] == before
+    assert [sorted(tenant.rows(view), key=repr) for view in views] == before
 
 
 def test_a_test_run_takes_the_saved_flow_a_kind_and_metadata(tenant):
