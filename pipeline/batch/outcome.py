@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.batch.admission import Admitted
-from pipeline.batch.ages import Ages
 from pipeline.batch.duplicates import after_a_twin
 from pipeline.columns import Ints, Mask
+from pipeline.control.coverage import Ages
 from pipeline.flows import FlowOutput, Saved
 from pipeline.messages.limits import MAX_RECORDS, Reason
 from pipeline.messages.records import Records

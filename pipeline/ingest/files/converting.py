@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.clock import DAY_MS, HOUR_MS
 from pipeline.columns import Ints, Mask, as_numpy
+from pipeline.control.coverage import FOR_EVER_DAYS, Ages, coverage
 from pipeline.ingest.files import packing
 from pipeline.ingest.files.chunks import RefusedRow
 from pipeline.ingest.files.local_time import LocalClock
@@ -138,18 +138,17 @@ class Converter:
         too_large = size > MAX_MESSAGE_BYTES - _ENVELOPE_BYTES
         _refuse(rows, good, too_large, Reason.TOO_LARGE, f"the row is over {MAX_MESSAGE_BYTES >> 20} MiB")
         if self._retention_days:
-            hour_expired = ts - ts % HOUR_MS <= self._now_ms - self._retention_days * DAY_MS
-            too_old = good & _is_telemetry(rows) & hour_expired & self._past_raw(ts)
+            too_old = good & _is_telemetry(rows) & self._ages(ts).uncovered
             self._too_old += int(np.count_nonzero(too_old))
             _refuse(rows, good, too_old, Reason.TOO_OLD, f"older than the plan's {self._retention_days} days")
 
-    def _past_raw(self, ts: Ints) -> Mask:
-        return ts <= self._now_ms - self._raw_days * DAY_MS
+    def _ages(self, ts: Ints) -> Ages:
+        return coverage(ts, self._retention_days or FOR_EVER_DAYS, self._now_ms)
 
     def _count(self, rows: Surveyed, good: Mask, ts: Ints) -> Mask:
         """Add the good rows to the totals, and give the rows that have a value."""
         reading, has_value = self._reading, np.zeros(len(good), bool)
-        past_raw = good & _is_telemetry(rows) & self._past_raw(ts)
+        past_raw = good & _is_telemetry(rows) & self._ages(ts).old
         for name, parts in rows.values.maps.items():
             for points in parts:
                 has_value[points.record] = True
