@@ -12,6 +12,8 @@ import uvicorn
 from pipeline.api.app import create_app
 from pipeline.api.backend import Backend
 from pipeline.api.front import Front
+from pipeline.api.gateway.shortcut import Shortcut
+from pipeline.api.routes import sending
 from pipeline.errors import Refused, Unavailable
 from pipeline.settings import Settings
 from pipeline.store.migrations import require_current
@@ -28,7 +30,7 @@ _KEEP_ALIVE_SECONDS = 75
 class _Server(uvicorn.Server):
     def __init__(self, backend: Backend) -> None:
         config = uvicorn.Config(
-            Front(create_app(backend)),
+            Front(Shortcut(create_app(backend), sending.router.routes)),
             lifespan="on",
             ws="none",
             log_config=None,

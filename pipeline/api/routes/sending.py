@@ -1,6 +1,6 @@
 """Telemetry and attributes in, by API key or by ThingsBoard's device token.
 
-These routes read their own parameters: FastAPI's dependencies would cost more than all the rest of a request.
+These routes take only the request, and `Shortcut` calls them: FastAPI would cost more than their own work.
 """
 
 from collections.abc import AsyncIterator
