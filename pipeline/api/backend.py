@@ -34,7 +34,7 @@ class Backend:
         self.settings = settings
         self.store, self.topics = Store(settings), Topics(settings)
         self.control = ControlLog(settings, self.store)
-        self.keyring = Keyring(settings, self.store)
+        self.keyring = Keyring(settings, self.store, self.control)
         self.stopping = asyncio.Event()
         """Set when the server begins to stop. It then waits for requests, so streams should end."""
         self._following = True

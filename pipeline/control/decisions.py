@@ -33,6 +33,8 @@ def _facts(state: ControlState, event: events.Event, sequence: int, at_ms: int) 
             return _profile(state, org, device, profile)
         case events.DeleteDevice(org, device) if org in state.orgs:
             return [Fact("deletion", org, device, state.life(org, device)), *_profile(state, org, device, "")]
+        case events.Revoke(org, ids):
+            return [Fact("revocation", org, each) for each in ids if each not in state.revoked_ids]
         case events.Claim(partitions, address):
             return [Fact("owner", number=partition, body=address) for partition in partitions]
         case events.Hold():

@@ -58,6 +58,12 @@ class DeleteDevice(_Event, frozen=True):
     device: str
 
 
+class Revoke(_Event, frozen=True):
+    org: str
+    ids: list[str]
+    """Of API keys and device tokens. They say nothing of the secrets."""
+
+
 class Claim(_Event, frozen=True):
     """A worker takes partitions. The event's sequence number is its owner epoch."""
 
@@ -84,5 +90,15 @@ class SetHomes(_Event, frozen=True):
 
 
 Event: TypeAlias = (
-    CreateOrg | ChangePlan | AddKeys | SaveFlow | SetProfile | DeleteDevice | Claim | Hold | HoldAt | SetHomes
+    CreateOrg
+    | ChangePlan
+    | AddKeys
+    | SaveFlow
+    | SetProfile
+    | DeleteDevice
+    | Revoke
+    | Claim
+    | Hold
+    | HoldAt
+    | SetHomes
 )

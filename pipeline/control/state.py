@@ -67,6 +67,8 @@ class ControlState:
     flows: dict[str, dict[str, Timeline]] = field(default_factory=dict)
     profiles: dict[str, Timeline] = field(default_factory=dict)
     deletions: dict[str, Deletion] = field(default_factory=dict)
+    revoked_ids: set[str] = field(default_factory=set)
+    """Of API keys and device tokens."""
     owners: dict[int, Owner] = field(default_factory=dict)
     homes: Homes = field(default_factory=Homes)
 
@@ -107,6 +109,8 @@ class ControlState:
                 self.profiles.setdefault(f"{org}/{name}", Timeline()).append(Change(at_ms, body))
             case "deletion":
                 self.deletions[f"{org}/{name}"] = Deletion(number + 1, at_ms)
+            case "revocation":
+                self.revoked_ids.add(name)
             case "owner":
                 self.owners[number] = Owner(sequence, body)
             case "homes":

@@ -10,6 +10,7 @@ from pipeline.api.access import AnyKey, ManageOrg
 from pipeline.api.backend import Backend, Engines
 from pipeline.api.bodies import Json, body, described
 from pipeline.api.parameters import DEV, ORG, V1, Device
+from pipeline.control.events import Revoke
 from pipeline.errors import Conflict, NotFound
 from pipeline.store import credentials
 from pipeline.store.credentials import DEVICE, Credential
@@ -94,9 +95,12 @@ async def create_token(
     org: ManageOrg, device: Device, backend: Engines, wanted: Annotated[TokenRequest, body(TokenRequest)]
 ) -> Json:
     """A token for ThingsBoard's device paths, shown only this once. It replaces the device's last one."""
-    secret, life = wanted.token or credentials.new_secret(), (await backend.synced()).life(org.id, device)
+    secret, state = wanted.token or credentials.new_secret(), await backend.synced()
+    digest, life = credentials.digest_of(secret), state.life(org.id, device)
     held = await run_in_threadpool(credentials.held_by, backend.store, org.id, device)
-    replaced = [each for each in held if (each.digest, each.life) != (credentials.digest_of(secret), life)]
+    replaced = [
+        each for each in held if (each.digest, each.life) != (digest, life) or each.id in state.revoked_ids
+    ]
     if replaced == held:
         await run_in_threadpool(credentials.add, backend.store, secret, org.id, DEVICE, device, life)
     await _revoke(backend, replaced)
@@ -113,5 +117,8 @@ async def revoke_token(org: ManageOrg, device: Device, backend: Engines) -> Resp
 
 async def _revoke(backend: Backend, revoked: list[Credential]) -> None:
     if revoked:
+        # The event goes first: a process that cannot reach ClickHouse has no other way to learn of this.
+        # If the write after it fails, the secret is refused but still listed, and the call can be repeated.
+        event = Revoke(revoked[0].org, [each.id for each in revoked])
+        await run_in_threadpool(backend.control.submit, event)
         await run_in_threadpool(credentials.revoke, backend.store, revoked)
-        await backend.keyring.refresh()
