@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.columns import Ints, Mask
+from pipeline.columns import Ints, Mask, as_numpy
 from pipeline.errors import Refused
 from pipeline.ingest.files.names import listed
 from pipeline.ingest.files.options import Options
@@ -37,7 +37,9 @@ class _Fate(IntEnum):
 @dataclass(frozen=True)
 class Cells:
     points: Points
+    """Their values are dictionary-encoded: readings repeat themselves, and each text is looked at once."""
     shape: Ints
+    """Of each text in the dictionary."""
 
 
 class CellTypes:
@@ -52,20 +54,28 @@ class CellTypes:
         self._fates = np.zeros((0, _SHAPES), np.uint8)
 
     def survey(self, points: Points, line: Ints, keys: int) -> Cells:
-        text = pl.Series(points.value)
-        shape, units = shapes_of(text, self._options.missing)
+        cells = points.value.dictionary_encode()
+        code, text = as_numpy(cells.indices), pl.Series(cells.dictionary)
+        shapes, units = shapes_of(text, self._options.missing)
+        shape = shapes.take(code)
         if keys > len(self._counts):
             self._counts = np.pad(self._counts, ((0, keys - len(self._counts)), (0, 0)))
         slot = points.key * _SHAPES + shape
-        new = np.flatnonzero(self._counts.ravel()[slot] == 0)
-        for at in new[np.unique(slot[new], return_index=True)[1]].tolist():
-            self._examples[int(points.key[at]), int(shape[at])] = int(line[points.record[at]]), text[at][:40]
-        np.add.at(self._counts.ravel(), slot, 1)
-        pairs = pl.DataFrame({"key": points.key[shape >= WITH_UNIT], "unit": units})
+        counts = np.bincount(slot, minlength=self._counts.size).reshape(self._counts.shape)
+        if (is_new := (counts > 0) & (self._counts == 0)).any():
+            first = np.full(counts.size, len(slot))
+            np.minimum.at(first, slot, np.arange(len(slot)))
+            for at in first[is_new.ravel()].tolist():
+                example = int(line[points.record[at]]), text[int(code[at])][:40]
+                self._examples[int(points.key[at]), int(shape[at])] = example
+        self._counts += counts
+        dressed = np.flatnonzero(shape >= WITH_UNIT)
+        unit = units.gather((np.cumsum(shapes >= WITH_UNIT) - 1)[code[dressed]])
+        pairs = pl.DataFrame({"key": points.key[dressed], "unit": unit})
         for key, unit in pairs.unique().group_by("key").head(2).iter_rows():
             if len(self._units.setdefault(key, set())) < 2:
                 self._units[key].add(unit)
-        return Cells(points, shape)
+        return Cells(replace(points, value=cells), shapes)
 
     def decide(self, names: Sequence[str], as_text: set[int], as_number: set[int]) -> list[str]:
         """Settle each key's type. Gives what a user should know, and refuses numbers that read two ways."""
@@ -99,22 +109,19 @@ class CellTypes:
         return [*self._number_notes(names), *self._text_notes(names, typed, as_text)]
 
     def convert(self, cells: Cells, values: Values) -> None:
-        fate = self._fates[cells.points.key, cells.shape]
+        fate = self._fates.take(
+            cells.points.key * _SHAPES + cells.shape.take(as_numpy(cells.points.value.indices))
+        )
         for each in np.flatnonzero(np.bincount(fate)):
             points = cells.points.filter(fate == each)
-            text = pl.Series(points.value)
             if each == _Fate.SKIP:
                 values.skipped += len(points)
-            elif each == _Fate.TEXT:
-                values.add(points)
-            elif each == _Fate.BOOLEAN:
-                values.add(replace(points, value=(text.str.len_bytes() == len("true")).to_arrow()))
-            elif each == _Fate.EXACT:
-                values.add_json(
-                    replace(points, value=text.str.replace(UNIT, "").to_arrow().cast(pa.string()))
-                )
-            else:
-                values.add(replace(points, value=_numbers(text, comma=each == _Fate.WITH_COMMA)))
+                continue
+            code, is_used = as_numpy(points.value.indices), np.zeros(len(cells.shape), bool)
+            is_used[code] = True
+            converted = _converted(pl.Series(points.value.dictionary.filter(is_used)), each)
+            add = values.add_json if each == _Fate.EXACT else values.add
+            add(replace(points, value=converted.take((np.cumsum(is_used) - 1).take(code))))
 
     def _has_decimal_comma(self, counts: Ints, names: Sequence[str]) -> Mask:
         """By each key's own numbers; where all of them are like `1,234`, by the rest of the file."""
@@ -179,6 +186,14 @@ def _is_numeric(counts: Ints, words: Ints) -> Mask:
     counted = (whole > 0) & (codes == 0) & (whole >= words) & (whole > 4 * identifiers)
     numeric: Mask = measured | counted
     return numeric
+
+
+def _converted(text: pl.Series, fate: int) -> pa.Array:
+    if fate == _Fate.BOOLEAN:
+        return (text.str.len_bytes() == len("true")).to_arrow()
+    if fate in (_Fate.TEXT, _Fate.EXACT):
+        return (text.str.replace(UNIT, "") if fate == _Fate.EXACT else text).to_arrow().cast(pa.string())
+    return _numbers(text, comma=fate == _Fate.WITH_COMMA)
 
 
 def _numbers(text: pl.Series, comma: bool) -> pa.Array:

@@ -1,6 +1,6 @@
 """A run of a file's rows, in the one form that every format is read into."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -26,20 +26,35 @@ class Entries(NamedTuple):
     """Named values that differ from row to row."""
 
     row: Ints
-    name: pa.Array
+    name: pa.DictionaryArray
+    """Its dictionary may hold names that no entry has."""
     value: pa.Array
 
     @classmethod
     def of_maps(cls, maps: pa.MapArray) -> Self:
         offsets = as_numpy(maps.offsets)
         entries = maps.values[offsets[0] : offsets[-1]]
-        return cls(owners(np.diff(offsets)), entries.field(0).cast(pa.string()), entries.field(1))
+        names = entries.field(0).cast(pa.string()).dictionary_encode()
+        return cls(owners(np.diff(offsets)), names, entries.field(1))
+
+    def names(self) -> list[str]:
+        """In order of first appearance."""
+        names: list[str] = self.name.unique().to_pylist()
+        return names
+
+    def called(self, names: Iterable[str]) -> Mask:
+        wanted = pc.is_in(self.name.dictionary, pa.array(names, pa.string()))
+        return as_numpy(wanted).take(as_numpy(self.name.indices))
 
     def filter(self, keep: Mask) -> "Entries":
-        return Entries(self.row[keep], self.name.filter(keep), self.value.filter(keep))
+        if keep.all():
+            return self
+        mask = pa.array(keep)
+        return Entries(self.row[keep], self.name.filter(mask), self.value.filter(mask))
 
 
-NO_ENTRIES = Entries(np.empty(0, np.int64), pa.array([], pa.string()), pa.array([], pa.string()))
+_NO_TEXTS = pa.array([], pa.string())
+NO_ENTRIES = Entries(np.empty(0, np.int64), _NO_TEXTS.dictionary_encode(), _NO_TEXTS)
 
 
 @dataclass
@@ -60,11 +75,11 @@ class Chunk:
     refused: list[RefusedRow] = field(default_factory=list)
 
     def names(self) -> list[str]:
-        return [*self.columns, *self.members.name.unique().to_pylist()]
+        return [*self.columns, *self.members.names()]
 
     def member(self, name: str) -> pa.Array:
         """Each row's member of this name as JSON text, or null."""
-        found = np.flatnonzero(as_numpy(pc.equal(self.members.name, name)))
+        found = np.flatnonzero(self.members.called([name]))
         place = np.full(len(self.line), -1)
         place[self.members.row[found]] = found
         return self.members.value.take(pa.array(place, mask=place < 0))

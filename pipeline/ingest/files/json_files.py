@@ -3,8 +3,9 @@
 import io
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 
 import duckdb
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.columns import Ints, as_numpy, owners
+from pipeline.columns import Ints, as_numpy, encoded, offsets_of, owners, spans
 from pipeline.errors import Refused
 from pipeline.ingest.files import duck
 from pipeline.ingest.files.chunks import CHUNK_BYTES, STEP_ROWS, Chunk, Entries, RefusedRow, Source
@@ -22,6 +23,8 @@ from pipeline.ingest.files.options import Options
 from pipeline.messages.limits import Reason
 
 _MAX_ITEM_BYTES = 32 << 20
+_CACHED_OBJECTS = 128  # So few stay in the processor's cache until they are taken apart.
+_END = b"\0"  # JSON cannot hold it.
 _VALUES = ["values", "fields"]  # Tidemark's and ThingsBoard's; Telegraf's.
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -51,10 +54,9 @@ def read_json(path: Path, head: str, options: Options, scratch: Path) -> Source:
 def chunk_of_objects(texts: Sequence[str], line: Ints, progress: float) -> Chunk:
     members, faults = _members(texts)
     refused = [RefusedRow(int(line[row]), Reason.UNDECODABLE, fault) for row, fault in faults.items()]
-    nested = as_numpy(pc.is_in(members.name, pa.array(_VALUES))) & as_numpy(
-        pc.starts_with(members.value, "{")
-    )
-    values, inner_faults = _members(members.value.filter(nested).to_pylist())
+    nested = members.called(_VALUES)
+    nested[nested] = as_numpy(pc.starts_with(members.value.take(np.flatnonzero(nested)), "{"))
+    values, inner_faults = _members(members.value.take(np.flatnonzero(nested)).to_pylist())
     outer = members.row[nested]
     refused += [RefusedRow(int(line[outer[at]]), Reason.UNDECODABLE, why) for at, why in inner_faults.items()]
 
@@ -74,8 +76,23 @@ def chunk_of_objects(texts: Sequence[str], line: Ints, progress: float) -> Chunk
 
 def _members(texts: Sequence[str]) -> tuple[Entries, dict[int, str]]:
     """The members of each object, and what is wrong with the texts that are no object."""
-    objects: list[dict[str, msgspec.Raw]] = []
     faults: dict[int, str] = {}
+    forms = defaultdict[tuple[str, ...], int](count().__next__)  # Most objects have the same names.
+    form: list[int] = []
+    values: list[bytes] = []
+    for first in range(0, len(texts), _CACHED_OBJECTS):
+        objects = _objects(texts[first : first + _CACHED_OBJECTS], first, faults)
+        form += map(forms.__getitem__, map(tuple, objects))
+        values.append(_END.join([*chain.from_iterable(map(dict.values, objects)), b""]))
+    codes, distinct = encoded(pa.array(list(chain.from_iterable(forms)), pa.string()))
+    widths, chosen = np.fromiter(map(len, forms), np.int64), np.array(form, np.int64)
+    name = codes.astype(np.int32)[spans(offsets_of(widths)[chosen], widths[chosen])]
+    names = pa.DictionaryArray.from_arrays(name, distinct)
+    return Entries(owners(widths[chosen]), names, _texts(b"".join(values))), faults
+
+
+def _objects(texts: Sequence[str], first: int, faults: dict[int, str]) -> list[dict[str, msgspec.Raw]]:
+    objects: list[dict[str, msgspec.Raw]] = []
     decoded = map(_decode_object, texts)
     while len(objects) < len(texts):
         try:
@@ -86,16 +103,22 @@ def _members(texts: Sequence[str]) -> tuple[Entries, dict[int, str]]:
                 finite = _TEXT_OR_NOT_FINITE.sub(lambda found: found[1] or "null", texts[len(objects)])
                 objects.append(_decode_object(finite))
             except (msgspec.DecodeError, RecursionError) as error:
-                faults[len(objects)] = f"not a JSON object: {error}"
+                faults[first + len(objects)] = f"not a JSON object: {error}"
                 objects.append({})
-    names = pa.array(list(chain.from_iterable(objects)), pa.string())
-    raw = list(chain.from_iterable(map(dict.values, objects)))
-    ends = np.concatenate([[0], np.fromiter(map(len, raw), np.int32, len(raw))]).cumsum(dtype=np.int32)
-    values = pa.StringArray.from_buffers(len(raw), pa.py_buffer(ends), pa.py_buffer(b"".join(raw)))
-    if pc.any(indented := pc.match_substring(values, "\n")).as_py():
+    return objects
+
+
+def _texts(ended: bytes) -> pa.Array:
+    """JSON values that are each followed by `_END`, as a column and on one line each."""
+    ends = np.flatnonzero(np.frombuffer(ended, np.uint8) == ord(_END))
+    offsets = np.append(0, ends - np.arange(len(ends))).astype(np.int32)
+    data = pa.py_buffer(ended.translate(None, _END))
+    values = pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), data)
+    if b"\n" in ended:
+        indented = pc.match_substring(values, "\n")
         compact = [msgspec.json.format(text, indent=-1) for text in values.filter(indented).to_pylist()]
         values = pc.replace_with_mask(values, indented, pa.array(compact))
-    return Entries(owners(np.fromiter(map(len, objects), np.int64, len(objects))), names, values), faults
+    return values
 
 
 def _line_chunks(path: Path, options: Options) -> Iterator[Chunk]:

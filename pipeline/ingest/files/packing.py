@@ -6,7 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.columns import Ints, as_numpy, encoded, offsets_of, rank_in_run, run_starts, spans, stable_order
+from pipeline.columns import (
+    Ints,
+    as_numpy,
+    blanks,
+    encoded,
+    offsets_of,
+    rank_in_run,
+    run_starts,
+    spans,
+    stable_order,
+)
 from pipeline.ingest.files.typed import MAP_TYPES, Values
 from pipeline.messages import wire
 from pipeline.messages.limits import MAX_RECORDS
@@ -63,13 +73,12 @@ def messages_of(
 ) -> pa.RecordBatch:
     """A message for each start. `devices` and `envelopes` have a row for each message."""
     offsets = np.append(starts, len(records)).astype(np.int32)
-    no_metadata = pa.repeat(pa.scalar([], _METADATA), len(starts))
     columns = [
         pa.repeat(org, len(starts)),
         devices,
         pa.repeat("telemetry", len(starts)) if envelopes is None else envelopes.field("kind"),
         pa.ListArray.from_arrays(offsets, records, _RECORDS),
-        no_metadata if envelopes is None else envelopes.field("metadata"),
+        blanks(_METADATA, len(starts)) if envelopes is None else envelopes.field("metadata"),
     ]
     return pa.record_batch(columns, schema=wire.ARROW_SCHEMA)
 

@@ -49,7 +49,8 @@ def _chunk(batch: pa.RecordBatch, chunk: Chunk) -> Chunk:
             chunk.json_values.append(entries._replace(value=entries.value.cast(pa.string())))
         elif pa.types.is_struct(column.type) and name == "values":
             for field, values in zip(column.type, column.flatten(), strict=True):
-                chunk.values.append(Entries(np.arange(len(batch)), pa.repeat(field.name, len(batch)), values))
+                names = pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int32), [field.name])
+                chunk.values.append(Entries(np.arange(len(batch)), names, values))
         elif name != _PANDAS_INDEX or not pa.types.is_integer(column.type):
             chunk.columns[name] = column
     return chunk

@@ -84,6 +84,8 @@ def _match(cells: pl.Series) -> Ints:
     shapes = np.full(len(cells), Shape.WORDS, np.uint8)
     rows = np.arange(len(cells))
     for shape, pattern in _PATTERNS:
+        if not len(rows):
+            break
         if (matches := cells.str.contains(f"^(?:{pattern})$")).any():
             found = matches.to_numpy()
             shapes[rows[found]] = shape

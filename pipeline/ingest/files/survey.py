@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.columns import Ints, as_numpy, encoded
+from pipeline.columns import Ints, as_numpy
 from pipeline.errors import Refused
 from pipeline.ingest.files.cell_types import Cells, CellTypes
 from pipeline.ingest.files.chunks import Chunk, Entries, RefusedRow, Source
@@ -132,7 +132,7 @@ class Survey:
                     self._add_typed(name, points, values)
         for entries in chunk.values:
             self._add_typed("values", self._points(entries), values)
-        has_role = as_numpy(pc.is_in(chunk.members.name, pa.array(roles, pa.string())))
+        has_role = chunk.members.called(roles)
         for entries in [chunk.members.filter(~has_role), *chunk.json_values]:
             points = self._points(entries)
             if retyped := self._codes_of(self._retyped):
@@ -165,8 +165,10 @@ class Survey:
         return Points(entries.row, key, entries.value).filter(key >= 0)
 
     def _codes(self, names: pa.Array) -> Ints:
-        codes, distinct = encoded(names)
-        return np.array(list(map(self._code, distinct.to_pylist())), np.int64)[codes]
+        names = names.dictionary_encode()
+        codes, used = np.empty(len(names.dictionary), np.int64), names.unique()
+        codes[as_numpy(used.indices)] = list(map(self._code, used.to_pylist()))
+        return codes.take(as_numpy(names.indices))
 
     def _code(self, name: str) -> int:
         """A key's number in this file, or -1 if it is ignored."""

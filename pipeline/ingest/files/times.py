@@ -22,6 +22,8 @@ _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 # A spreadsheet that shows 1.70929E+12 has thrown the rest away.
 _NUMBER = r"^(?:-?[0-9]+(?:[.,][0-9]+)?|[0-9]\.[0-9]{9,}[eE]\+?[0-9]+)$"
 _OTHER_FRACTION = r"([ T][0-9]{1,2}:[0-9]{2}:[0-9]{2})[,:]([0-9])"
+_UNUSUAL = "[\u202f\u00a0]|:[0-9]{2}:[0-9]{2}[,:]"
+_UNREAD = np.iinfo(np.int64).min
 _YEAR_1000_US = -30_610_224_000_000_000
 _MAX_FORMATS = 32
 _ALL = "all"
@@ -140,36 +142,41 @@ class TimeColumn:
         return frame.with_columns(pl.col("us").fill_null(counted), pl.col("zoned") | is_epoch)
 
     def _written(self, text: pl.Series, wanted: pl.Series, line: Ints) -> Times:
-        rows = wanted.arg_true()
-        left = text.gather(rows).str.replace_many(["\u202f", "\u00a0"], [" ", " "])
-        if left.str.contains(_OTHER_FRACTION).any():
-            left = left.str.replace(_OTHER_FRACTION, "$1.$2")
-        us = {order: pl.repeat(None, len(text), dtype=pl.Int64, eager=True) for order in ORDERS}
+        rows = np.flatnonzero(wanted.to_numpy())
+        left = text.gather(rows)
+        if left.str.contains(_UNUSUAL).any():
+            left = left.str.replace_many(["\u202f", "\u00a0"], [" ", " "]).str.replace(
+                _OTHER_FRACTION, "$1.$2"
+            )
+        us = {order: np.full(len(text), _UNREAD) for order in ORDERS}
         zoned = np.zeros(len(text), bool)
         tried: set[_Formats] = set()
         while len(left) and (formats := self._next_formats(left, tried)):
             tried.add(formats)
-            parsed = {each: _parse(left, each) for each in set(formats)}
-            found = pl.DataFrame(dict(zip(ORDERS, map(parsed.get, formats), strict=True)))
+            parsed = {each: _parse(left, each).fill_null(_UNREAD).to_numpy() for each in set(formats)}
+            found = [parsed[each] for each in formats]
             if formats[-1] != formats[0]:  # 31/12/24 is not in 2031.
-                found = found.with_columns(pl.when(pl.nth(-1) < time.time() * 1e6 + _DAY_US).then(pl.nth(-1)))
-            read = found.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-            for order in ORDERS:
-                us[order].scatter(rows.filter(read), found[order].filter(read))
-            zoned[rows.filter(read)] = bool(re.search("%[#:]?z|Z|UTC|GMT", formats[0] or ""))
+                found[-1] = np.where(found[-1] < time.time() * 1e6 + _DAY_US, found[-1], _UNREAD)
+            read = np.maximum.reduce(found) != _UNREAD
+            for order, moments in zip(ORDERS, found, strict=True):
+                us[order][rows] = moments
+            zoned[rows[read]] = bool(re.search("%[#:]?z|Z|UTC|GMT", formats[0] or ""))
             self._formats[formats] += int(read.sum())
-            rows, left = rows.filter(~read), left.filter(~read)
+            rows, left = rows[~read], left.filter(~read)
 
-        if all(us[order].equals(us[ORDERS[0]]) for order in ORDERS):
-            return Times(text, {_ALL: us[ORDERS[0]]}, pl.Series(zoned))
-        readable = pl.DataFrame(us).select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        if all(np.array_equal(us[order], us[ORDERS[0]]) for order in ORDERS):
+            return Times(text, {_ALL: _or_null(us[ORDERS[0]])}, pl.Series(zoned))
+        is_read = {order: us[order] != _UNREAD for order in ORDERS}
+        readable = np.any(list(is_read.values()), axis=0)
         for order in ORDERS:
-            if len(failed := (readable & us[order].is_null()).arg_true()):
-                self._ruled_out.setdefault(order, self._cite(text, line, failed[0]))
+            if len(failed := np.flatnonzero(readable & ~is_read[order])):
+                self._ruled_out.setdefault(order, self._cite(text, line, int(failed[0])))
             for other in ORDERS:
-                if len(differing := (us[order] != us[other]).arg_true()):
-                    self._differ.setdefault((order, other), self._cite(text, line, differing[0]))
-        return Times(text, us, pl.Series(zoned))
+                if len(
+                    differing := np.flatnonzero((us[order] != us[other]) & is_read[order] & is_read[other])
+                ):
+                    self._differ.setdefault((order, other), self._cite(text, line, int(differing[0])))
+        return Times(text, {order: _or_null(us[order]) for order in ORDERS}, pl.Series(zoned))
 
     def _next_formats(self, left: pl.Series, tried: set[_Formats]) -> _Formats | None:
         """Formats that are known already, and then those that the remaining times suggest."""
@@ -189,6 +196,10 @@ class TimeColumn:
 
     def _cite(self, text: pl.Series, line: Ints, row: int) -> str:
         return f"{text[row][:40]!r} ({self._place} {line[row]})"
+
+
+def _or_null(us: Ints) -> pl.Series:
+    return pl.Series(pa.array(us, mask=us == _UNREAD))
 
 
 def _parse(text: pl.Series, time_format: str | None) -> pl.Series:

@@ -37,7 +37,13 @@ class Values:
             self.maps["numbers"].append(self._keep(replace(points, value=numbers), finite))
         elif pa.types.is_boolean(kind):
             self.maps["booleans"].append(points)
-        elif pa.types.is_integer(kind) or pa.types.is_decimal(kind):
+        elif pa.types.is_integer(kind):
+            whole = as_numpy(points.value)
+            is_exact = (whole < MAX_EXACT_INTEGER) & (whole > -MAX_EXACT_INTEGER)
+            self.add(replace(points, value=pa.array(whole.astype(np.float64))).filter(is_exact))
+            if len(long := points.filter(~is_exact)):
+                self.maps["json"].append(replace(long, value=long.value.cast(pa.string())))
+        elif pa.types.is_decimal(kind):
             self.add_json(replace(points, value=points.value.cast(pa.string())))
         elif pa.types.is_nested(kind):
             texts = map(_encode, points.value.to_pylist(maps_as_pydicts="lossy"))
@@ -47,23 +53,20 @@ class Values:
 
     def add_json(self, points: Points) -> None:
         """Add values that are JSON text. What is not valid is left for validation to refuse."""
-        points = self._keep(points, as_numpy(pc.not_equal(points.value, "null").fill_null(False)))
-        is_number = as_numpy(pc.match_substring_regex(points.value, JSON_NUMBER))
-        numbers = points.filter(is_number)
-        doubles = numbers.value.cast(pa.float64())
-        large = np.flatnonzero(np.abs(as_numpy(doubles)) >= MAX_EXACT_INTEGER)
-        is_exact = np.ones(len(numbers), bool)
-        is_exact[large] = as_numpy(pc.match_substring_regex(numbers.value.take(large), "[.eE]"))
-        self.add(replace(numbers, value=doubles).filter(is_exact))
-        self.maps["json"].append(numbers.filter(~is_exact))
+        points = self._keep(points, as_numpy(points.value.is_valid()))
+        code, distinct = encoded(points.value)  # Readings repeat themselves.
+        for name, chosen, values in _sorted_json(distinct):
+            if chosen.all():
+                self._put(name, replace(points, value=values.take(code)))
+            elif chosen.any():
+                at = np.flatnonzero(chosen[code])
+                self._put(name, Points(points.record[at], points.key[at], values.take(code[at])))
 
-        rest = points.filter(~is_number)
-        is_boolean = as_numpy(pc.is_in(rest.value, pa.array(["true", "false"])))
-        self.add(replace(rest, value=pc.equal(rest.value, "true")).filter(is_boolean))
-        texts = texts_of_json(rest.value)
-        is_text = as_numpy(texts.is_valid())
-        self.add(replace(rest, value=texts).filter(is_text))
-        self.maps["json"].append(rest.filter(~is_boolean & ~is_text))
+    def _put(self, name: str | None, points: Points) -> None:
+        if name:
+            self.maps[name].append(points)
+        else:
+            self.skipped += len(points)
 
     def leave_out(self, missing: Sequence[str]) -> None:
         """Skip the numbers and texts that stand for no value."""
@@ -79,14 +82,39 @@ class Values:
         return points.filter(keep)
 
 
+def _sorted_json(values: pa.Array) -> list[tuple[str | None, Mask, pa.Array]]:
+    """Each map's name, or None for no value; the values that belong in it; and all values in its type."""
+    text = pl.Series(values)
+    is_number = text.str.contains(JSON_NUMBER).to_numpy(writable=True)
+    doubles = text.cast(pl.Float64, strict=False).to_numpy()
+    large = np.flatnonzero(is_number & (np.abs(doubles) >= MAX_EXACT_INTEGER))
+    is_number[large] = text.gather(large).str.contains("[.eE]").to_numpy()
+    is_nothing = (text == "null").to_numpy() | (is_number & ~np.isfinite(doubles))
+    is_true = (text == "true").to_numpy()
+    is_boolean = is_true | (text == "false").to_numpy()
+    texts = texts_of_json(values)
+    is_text = as_numpy(texts.is_valid())
+    return [
+        (None, is_nothing, values),
+        ("numbers", is_number & ~is_nothing, pa.array(doubles)),
+        ("booleans", is_boolean, pa.array(is_true)),
+        ("texts", is_text, texts),
+        ("json", ~(is_nothing | is_number | is_boolean | is_text), values),
+    ]
+
+
 def texts_of_json(values: pa.Array) -> pa.Array:
     """The text of each JSON string, and null for anything else."""
-    is_plain = pc.match_substring_regex(values, r'^"[^"\\\x00-\x1f]*"$')
-    texts = pc.if_else(is_plain, pc.utf8_slice_codeunits(values, 1, -1), None)
-    is_escaped = pc.and_not(pc.starts_with(values, '"'), is_plain).fill_null(False)
-    codes, escaped = encoded(values.filter(is_escaped))
-    unescaped = pa.array(map(_unescape, escaped.to_pylist()), pa.string())
-    return pc.replace_with_mask(texts, is_escaped, unescaped.take(codes))
+    is_quoted = pc.starts_with(values, '"').fill_null(False)
+    quoted = values.filter(is_quoted)
+    texts = pc.utf8_slice_codeunits(quoted, 1, -1)
+    is_escaped = (~pl.Series(quoted).str.contains(r'^"[^"\\\x00-\x1f]*"$')).to_arrow()
+    if is_escaped.true_count:
+        codes, escaped = encoded(quoted.filter(is_escaped))
+        unescaped = pa.array(map(_unescape, escaped.to_pylist()), pa.string())
+        texts = pc.replace_with_mask(texts, is_escaped, unescaped.take(codes))
+    quotes = as_numpy(is_quoted)
+    return texts.take(pa.array(np.cumsum(quotes) - 1, mask=~quotes))
 
 
 def _unescape(text: str) -> str | None:
