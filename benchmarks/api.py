@@ -22,8 +22,9 @@ from tests.support.deployment import Deployment, Service
 SECONDS, CONNECTIONS, ARRAY_RECORDS = 10, 64, 1_000
 READS, INGEST_RATE = 200, 10_000
 CHARTED, OTHERS = 100, 10_000
-# Devices, readings of 9 points, and the days that they span: 51M points.
-HISTORY = [(CHARTED, 1_752_000, 365), (CHARTED, 864_000, 1), (OTHERS, 3_050_000, 1)]
+# Devices, readings of 9 points, and the days that they span. 52M points stay: texts go with raw rows.
+HISTORY = [(CHARTED, 1_752_000, 365), (CHARTED, 864_000, 1), (OTHERS, 3_300_000, 1)]
+LEAST_POINTS = 50_000_000
 
 _VALUES = {f"sensor_{number}": 20.5 + number for number in range(8)} | {"status": "running"}
 _LENGTH = re.compile(rb"content-length: (\d+)")
@@ -57,6 +58,7 @@ def _reads(deployment: Deployment, server: Service, scale: float) -> Figures:
     }
     with client_of(server, deployment.variables["api_key"]) as api:
         figures = {"points stored": ok(api.get("/orgs/default/usage", params={"from": 0}))["data_points"]}
+        assert scale < 1 or figures["points stored"] >= LEAST_POINTS, figures
         while worker.metric("tidemark_messages_total") < stored + 3 * rate:
             assert fleet.process.poll() is None, fleet.log
             time.sleep(0.25)
