@@ -1,12 +1,14 @@
-"""`python -m benchmarks [--scale S] [NAME ...]`. Each gets new servers, and needs a quiet machine."""
+"""Run benchmarks by name. Each run gets new servers, and needs a quiet machine."""
 
 import argparse
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from benchmarks import (
     api,
     backlog,
+    builds,
     comparisons,
     export,
     importing,
@@ -18,6 +20,7 @@ from benchmarks import (
     windows,
 )
 from benchmarks.harness import Bench, Figures, servers
+from benchmarks.results import Results, lines
 from tests.support.deployment import Deployment
 
 
@@ -55,14 +58,32 @@ def main() -> None:
     parser.add_argument(
         "--scale", type=float, default=1, help="a multiple of the sizes in docs/performance.md"
     )
+    parser.add_argument("--runs", type=int, default=1, help="repeat each, and print medians and ranges")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save every run's figures")
+    parser.add_argument("--against", metavar="COMMIT", help="run `live` on that commit's build too")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(every):
         parser.error(f"there is no benchmark {min(unknown)}")
+    if arguments.runs < 1:
+        parser.error("--runs must be 1 or more")
+    if arguments.against and arguments.names != ["live"]:
+        parser.error("--against is only for the benchmark `live`")
+
+    results = Results(arguments.scale)
     for name in arguments.names:
         print(name, flush=True)
-        with servers(arguments.scale) as bench:
-            for label, figure in every[name](bench).items():
-                print(f"  {label:<62}{figure:>14,.{0 if figure >= 1000 else 2}f}", flush=True)
+        for _ in range(arguments.runs):
+            results.add(name, _run(every[name], arguments.scale, arguments.against))
+            if arguments.json:  # After each run, so that a failure loses none before it.
+                results.save(arguments.json)
+        print(*lines(results.benchmarks[name]), sep="\n", flush=True)
+
+
+def _run(benchmark: Callable[[Bench], Figures], scale: float, against: str | None) -> Figures:
+    if against:
+        return builds.compare(benchmark, against, scale)
+    with servers(scale) as bench:
+        return benchmark(bench)
 
 
 if __name__ == "__main__":

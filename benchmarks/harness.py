@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from tests.support.deployment import Deployment, Service
 Figures = dict[str, float]
 
 # Tests shorten these. Benchmarks run on the defaults.
-_DEFAULTS = {name: Settings.model_fields[name].default for name in ("partitions", "batch_seconds")}
+DEFAULTS = {name: Settings.model_fields[name].default for name in ("partitions", "batch_seconds")}
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,19 @@ class Bench:
     """1 for the sizes that the docs state."""
 
     def deployment(self, **settings: object) -> Deployment:
-        return Deployment(self.kafka, self.clickhouse, self.folder, **_DEFAULTS | settings)
+        return Deployment(self.kafka, self.clickhouse, self.folder, **DEFAULTS | settings)
 
     def scaled(self, size: int) -> int:
         return max(round(size * self.scale), 1)
 
 
 @contextmanager
-def servers(scale: float) -> Iterator[Bench]:
+def servers(scale: float, clickhouse_variables: Mapping[str, str] | None = None) -> Iterator[Bench]:
     with tempfile.TemporaryDirectory(prefix="tidemark-bench-") as name:
         folder = Path(name)
-        with KafkaServer(folder / "kafka") as kafka, ClickHouseServer(folder / "clickhouse") as clickhouse:
+        clickhouse = ClickHouseServer(folder / "clickhouse")
+        clickhouse.environment = {**clickhouse.environment, **(clickhouse_variables or {})}
+        with KafkaServer(folder / "kafka") as kafka, clickhouse:
             yield Bench(kafka, clickhouse, folder, scale)
 
 
