@@ -8,7 +8,11 @@ from benchmarks.peers import commands
 from benchmarks.peers.contest import Contest, Result
 from pipeline.local.kafka import KafkaServer
 
-PEERS = ("faust", "quix", "kafka-streams", "faust-storing", "quix-storing", "clickhouse")
+PEERS = ("faust", "quix", "kafka-streams", "floor", "faust-storing", "quix-storing", "clickhouse")
+
+# The chart finds its figures by these.
+CPU, RATE = "worker CPU a message, µs", "stored messages a second"
+FLOOR = "Floor"
 
 # Of the backlog, which has 200 readings a device. A window is full after 30.
 _FAUST_SHARE = 0.3
@@ -28,8 +32,8 @@ def run(bench: Bench, peers: Collection[str] = PEERS) -> Figures:
             contest = Contest(bench, deployment)
             ours = contest.tidemark()
             figures = {
-                "Tidemark: worker CPU a message, µs": ours.cpu_microseconds,
-                "Tidemark: stored messages a second": ours.messages_a_second,
+                f"Tidemark: {CPU}": ours.cpu_microseconds,
+                f"Tidemark: {RATE}": ours.messages_a_second,
             }
             for peer in peers:
                 figures |= _measure(peer, bench, contest, ours)
@@ -37,17 +41,19 @@ def run(bench: Bench, peers: Collection[str] = PEERS) -> Figures:
 
 
 def _measure(peer: str, bench: Bench, contest: Contest, ours: Result) -> Figures:
-    def in_memory(name: str, command: list[str], share: float) -> Figures:
-        theirs = contest.in_memory(name, command, share).cpu_microseconds
+    def cpu(name: str, theirs: Result) -> Figures:
         return {
-            f"{name}: worker CPU a message, µs": theirs,
-            f"{name}: its CPU / Tidemark's": theirs / ours.cpu_microseconds,
+            f"{name}: {CPU}": theirs.cpu_microseconds,
+            f"{name}: its CPU / Tidemark's": theirs.cpu_microseconds / ours.cpu_microseconds,
         }
+
+    def in_memory(name: str, command: list[str], share: float) -> Figures:
+        return cpu(name, contest.in_memory(name, command, share))
 
     def storing(name: str, command: list[str], share: float) -> Figures:
         theirs = contest.storing(name, command, share).messages_a_second
         return {
-            f"{name}: stored messages a second": theirs,
+            f"{name}: {RATE}": theirs,
             f"{name}: Tidemark's rate / its rate": ours.messages_a_second / theirs,
         }
 
@@ -58,6 +64,8 @@ def _measure(peer: str, bench: Bench, contest: Contest, ours: Result) -> Figures
             return in_memory("Quix Streams", commands.quix_streams(), _QUIX_SHARE)
         case "kafka-streams":
             return in_memory("Kafka Streams", commands.kafka_streams(bench.folder / "peers-classes"), 1)
+        case "floor":
+            return cpu(FLOOR, contest.floor(FLOOR, commands.floor()))
         case "faust-storing":
             return storing("Faust to ClickHouse", commands.faust(), _FAUST_SHARE)
         case "quix-storing":
@@ -65,6 +73,6 @@ def _measure(peer: str, bench: Bench, contest: Contest, ours: Result) -> Figures
     ceiling = contest.ceiling()
     return {
         "ClickHouse alone: CPU a message, µs": ceiling.cpu_microseconds,
-        "ClickHouse alone: stored messages a second": ceiling.messages_a_second,
+        f"ClickHouse alone: {RATE}": ceiling.messages_a_second,
         "ClickHouse alone: Tidemark's share": ours.messages_a_second / ceiling.messages_a_second,
     }

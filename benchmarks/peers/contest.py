@@ -67,6 +67,13 @@ class Contest:
         answer.check_state(name, report.kept, folder / SERIES)
         return Result(1e6 * report.cpu_seconds / job.messages, job.messages / report.seconds)
 
+    def floor(self, name: str, command: list[str]) -> Result:
+        """One process only decodes the backlog, which has one record a message."""
+        (report,) = self._run(name, command, self._job(self._count), 1).values()
+        if report.kept != self._count:
+            raise WrongOutput(f"{name} decoded {report.kept} records of {self._count}")
+        return Result(1e6 * report.cpu_seconds / self._count, self._count / report.seconds)
+
     def storing(self, name: str, command: list[str], share: float) -> Result:
         """A process for each core. Adding their rates means that neither pays for the other's late start."""
         with self._empty_store() as (target, key_ids):

@@ -1,4 +1,7 @@
-"""Batched inserts into `ingest`, whose materialized views fill Tidemark's tables."""
+"""Batched inserts into `ingest`, whose materialized views fill Tidemark's tables.
+
+The peers and the ceiling all make rows of `READINGS`. Only `payload_of` knows what the table wants of them.
+"""
 
 import clickhouse_connect
 import msgspec
@@ -32,7 +35,7 @@ def connect(url: str) -> Client:
 
 
 def payload_of(readings: pa.Table) -> bytes:
-    """Sorted as the tables are, which saves ClickHouse more than it costs."""
+    """The columns of `ingest`, sorted as the tables are, which saves ClickHouse more than it costs."""
     rows = readings.sort_by([(name, "ascending") for name in ("org", "device", "ts")])
     for name, value in _CONSTANTS.items():
         rows = rows.append_column(name, pa.repeat(value, len(rows)))
@@ -43,7 +46,7 @@ def payload_of(readings: pa.Table) -> bytes:
 
 
 def insert(client: Client, payload: bytes) -> None:
-    client.raw_insert("ingest", [*READINGS.names, *_CONSTANTS], payload, _SETTINGS, "ArrowStream")
+    client.raw_insert("ingest", pa.ipc.open_stream(payload).schema.names, payload, _SETTINGS, "ArrowStream")
 
 
 class Inserter:

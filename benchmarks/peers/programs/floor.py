@@ -1,0 +1,43 @@
+"""Fetch the backlog and decode it to Arrow with Tidemark's own code, and do none of the job."""
+
+import asyncio
+import gc
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.consumer import fetcher
+
+from pipeline.messages.decode import decode
+from pipeline.settings import Settings
+from pipeline.worker.consumer_config import consumer_arguments
+from pipeline.worker.faust_internals import _Slices
+
+from .job import DONE, REPORT, Job, Report, read_job
+
+
+async def consume(job: Job) -> Report:
+    fetcher.PartitionRecords = _Slices
+    arguments = consumer_arguments(Settings(kafka=job.kafka)) | {"group_id": None}
+    async with AIOKafkaConsumer(**arguments) as consumer:
+        gc.freeze()
+        started, cpu_started = time.monotonic(), time.process_time()
+        consumer.assign([TopicPartition(job.topic, number) for number in range(job.partitions)])
+        left, records = job.messages, 0
+        while left > 0:
+            values: list[bytes] = []
+            while len(values) < min(job.batch_rows, left):
+                for (piece,) in (await consumer.getmany(timeout_ms=1000, max_records=1)).values():
+                    values += piece.values
+            messages, _ = decode(values)
+            left, records = left - len(values), records + len(messages["records"].flatten())
+        return Report(time.monotonic() - started, time.process_time() - cpu_started, records, {})
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    (folder / REPORT).write_bytes(msgspec.json.encode(asyncio.run(consume(read_job(folder)))))
+    print(DONE, flush=True)
+    time.sleep(60)  # The contest takes an exit for a failure, and ends the process itself.
