@@ -63,6 +63,9 @@ lag_messages = _gauge("lag_messages", "Offsets in Kafka past the last committed 
 lag_seconds = _gauge(
     "lag_seconds", "How long ago the oldest uncommitted message arrived, at most.", "partition"
 )
+orgs_behind = _gauge(
+    "organisations_behind", "Organisations whose flows are too slow to keep up with the others."
+)
 insert_duration = _histogram("insert_duration_seconds", "Time to write and commit a batch in ClickHouse.")
 stage_duration = _histogram("stage_duration_seconds", "Time that a batch spends in each stage.", "stage")
 store_delay = _histogram(

@@ -69,6 +69,9 @@ class Settings(BaseSettings):
 
     batch_messages: PositiveInt = Field(50_000, description="Messages that fill a worker's batch.")
     batch_seconds: PositiveFloat = Field(1.0, description="The least time between batches that are not full.")
+    flow_seconds: PositiveFloat = Field(
+        0.5, description="How long a batch waits for one organisation's flows before it goes on without them."
+    )
     session_seconds: PositiveInt = Field(10, description="Silence after which a worker loses its partitions.")
     worker_host: str = Field("127.0.0.1", description="Where a worker listens, and how the API reaches it.")
     worker_port: int = Field(0, ge=0, le=65535, description="A worker's HTTP port; 0 takes a free one.")

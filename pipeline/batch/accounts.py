@@ -40,8 +40,9 @@ def seen_rows(inbox: Inbox, senders: Senders, admitted: Admitted, online_ms: int
     )
 
 
-def usage_rows(inbox: Inbox, senders: Senders, admitted: Admitted, tally: Tally) -> pa.RecordBatch:
-    rows = np.flatnonzero(admitted.accepted)
+def usage_rows(inbox: Inbox, senders: Senders, counted: Mask, tally: Tally) -> pa.RecordBatch:
+    """`counted` says which messages add to the message counter."""
+    rows = np.flatnonzero(counted | (tally.stored_points > 0))
     org, day, partition = (
         senders.org[senders.of_message[rows]],
         inbox.arrival_ms[rows] // DAY_MS,
@@ -49,7 +50,7 @@ def usage_rows(inbox: Inbox, senders: Senders, admitted: Admitted, tally: Tally)
     )
     group, first = grouped((org << 16 | day) << 16 | partition)
     counts: dict[str, Ints | Mask] = {
-        "messages": ~inbox.replayed[rows],
+        "messages": counted[rows],
         "data_points": tally.stored_points[rows],
     }
     columns = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +10,12 @@ from pipeline import flows
 from pipeline.batch.admission import Admitted
 from pipeline.batch.duplicates import after_a_twin
 from pipeline.batch.inbox import Inbox
+from pipeline.batch.pace import Pace, parsed
 from pipeline.batch.senders import Senders
 from pipeline.columns import Ints, Mask, as_numpy, encoded, grouped, offsets_of, run_starts, stable_order
 from pipeline.control.state import ROOT, ControlState, Timeline
 from pipeline.flows import Flow, FlowInput, FlowOutput, Latest, Saved
 from pipeline.messages.records import Points, Records
-
-_parsed = lru_cache(maxsize=4096)(flows.parse)
 
 StoredLatest = Callable[[str, Ints], Latest]
 """Gives a key's stored latest value for each of some devices."""
@@ -40,13 +38,14 @@ class FlowRun:
     twin: Ints
     storable: Mask
     stored_latest: StoredLatest
+    pace: Pace
 
     def output(self) -> FlowOutput:
-        """One row for each admitted record."""
+        """One row for each admitted record. Raises `Overrun`."""
         records, device = self.admitted.records, self.admitted.device
         source, sources = self._sources()
         if len(sources) == 1:
-            return self._run(_parsed(sources[0]), records, np.arange(len(records)), [])
+            return self._run(sources[0], records, np.arange(len(records)), [])
 
         # A device whose flow changes within the batch runs them in turn, each seeing what the last one saved.
         by_device = stable_order(device)
@@ -60,8 +59,9 @@ class FlowRun:
         for start, end in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
             rows = order[start:end]
             earlier = [each for each in done if turn[each[0][0]] < turn[rows[0]]] if turn[rows[0]] else []
-            flow = _parsed(sources[source[rows[0]]])
-            done.append((rows, self._run(flow, records.between(start, end), rows, earlier)))
+            done.append(
+                (rows, self._run(sources[source[rows[0]]], records.between(start, end), rows, earlier))
+            )
         return _joined([output for _, output in done], np.argsort(order))
 
     def _sources(self) -> tuple[Ints, list[str]]:
@@ -91,8 +91,9 @@ class FlowRun:
         return np.array([places.setdefault(source, len(places)) for source in sources])[case], list(places)
 
     def _run(
-        self, flow: Flow, records: Records, rows: Ints, earlier: list[tuple[Ints, FlowOutput]]
+        self, source: str, records: Records, rows: Ints, earlier: list[tuple[Ints, FlowOutput]]
     ) -> FlowOutput:
+        flow = parsed(source)
         device, first = grouped(self.admitted.device[rows])
         devices = self.admitted.device[rows[first]]
         latest = {key: self.stored_latest(key, devices) for key in flow.latest_keys}
@@ -115,7 +116,7 @@ class FlowRun:
             latest=latest,
             capped=dict(self._capped(flow, devices)),
         )
-        return flows.run(flow, batch)
+        return self.pace.run(source, batch, self.senders.org[devices][device])
 
     def _capped(self, flow: Flow, devices: Ints) -> Iterator[tuple[str, Mask]]:
         control, orgs = self.control, self.senders.orgs

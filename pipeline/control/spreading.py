@@ -32,7 +32,7 @@ def spread_homes(control: ControlLog, topics: Topics, store: Store) -> int:
         while control.sync().homes.hold == hold and count != len(ends):
             stored = load_checkpoints(store)
             if all(
-                at in stored and stored[at].topic_id == topic.id and stored[at].offset >= end
+                at in stored and stored[at].topic_id == topic.id and stored[at].settled.offset >= end
                 for at, end in ends.items()
             ):
                 count = len(ends)

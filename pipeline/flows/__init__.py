@@ -1,9 +1,22 @@
 """Each organisation's flow: the only way to a write. Nothing here does I/O."""
 
 from pipeline.flows.batch import FlowInput, FlowOutput, Latest, Saved
-from pipeline.flows.engine import run
+from pipeline.flows.engine import run, start
 from pipeline.flows.flow import DEFAULT_ROOT, Flow
 from pipeline.flows.parser import parse
+from pipeline.flows.pausing import Pausable
 from pipeline.flows.tracing import trace
 
-__all__ = ["DEFAULT_ROOT", "Flow", "FlowInput", "FlowOutput", "Latest", "Saved", "parse", "run", "trace"]
+__all__ = [
+    "DEFAULT_ROOT",
+    "Flow",
+    "FlowInput",
+    "FlowOutput",
+    "Latest",
+    "Pausable",
+    "Saved",
+    "parse",
+    "run",
+    "start",
+    "trace",
+]

@@ -11,6 +11,7 @@ from pipeline.flows.batch import Saved
 from pipeline.flows.expressions import Program
 from pipeline.flows.flatten import flatten
 from pipeline.flows.keys import Globs
+from pipeline.flows.pausing import Pausable
 from pipeline.flows.work import Work
 from pipeline.messages.limits import MAX_VALUE_BYTES
 from pipeline.messages.records import Points
@@ -150,19 +151,19 @@ class Rename(Block):
         return active
 
 
-def run_steps(steps: Steps, work: Work, active: Mask, observer: Observer | None = None) -> Mask:
+def run_steps(steps: Steps, work: Work, active: Mask, observer: Observer | None = None) -> Pausable[Mask]:
     """Gives the records that come out at the end: not saved, filtered out or failed."""
     for block in steps:
-        if not active.any():
+        if not len(rows := np.flatnonzero(active)):
             break
+        yield rows
         passed = block.apply(work, active) & ~work.failed
         if observer:
             observer(block, work, active, passed)
         if isinstance(block, If):
             rest = active & ~passed & ~work.failed
-            passed = run_steps(block.then, work, passed, observer) | run_steps(
-                block.otherwise, work, rest, observer
-            )
+            passed = yield from run_steps(block.then, work, passed, observer)
+            passed = passed | (yield from run_steps(block.otherwise, work, rest, observer))
         active = passed
     return active
 

@@ -16,6 +16,7 @@ from pipeline.flows.batch import FlowInput, Saved
 from pipeline.flows.blocks import run_steps
 from pipeline.flows.expressions import Origin
 from pipeline.flows.flow import Flow
+from pipeline.flows.pausing import Pausable, finished
 from pipeline.flows.series import Series, Windows
 from pipeline.flows.work import Context, Seen, Work, text_bytes
 from pipeline.messages.records import Points, Records
@@ -26,14 +27,14 @@ _POINTS_A_RECORD = 4
 _GROWTH, _DECAY = 3, 0.75
 
 
-def latest_seen(flow: Flow, batch: FlowInput, context: Context) -> dict[str, Seen]:
+def latest_seen(flow: Flow, batch: FlowInput, context: Context) -> Pausable[dict[str, Seen]]:
     keys = {slot.name for slot in flow.reads if slot.origin in (Origin.LATEST, Origin.LATEST_TS)}
     if not keys or not len(batch.records):
         return {}
     counts, order = np.bincount(batch.device), stable_order(batch.device)
     series = {key: Series(key, flow, batch, len(counts)) for key in keys}
     if counts.max() > 1:
-        _Rounds(flow, batch, context, series).settle(order, counts)
+        yield from _Rounds(flow, batch, context, series).settle(order, counts)
 
     whole = Windows(order, np.arange(len(counts)), offsets_of(counts)[:-1], counts)
     place = np.empty(len(order), np.int64)
@@ -52,7 +53,7 @@ class _Rounds:
         for one in series.values():  # The first guess: every record is saved as it came.
             one.offer(np.arange(as_sent.size), as_sent, batch.storable)
 
-    def settle(self, order: Ints, counts: Ints) -> None:
+    def settle(self, order: Ints, counts: Ints) -> Pausable[None]:
         """Leave in each series what the flow really saves. `order` groups the rows by device."""
         offsets, weight = offsets_of(counts), offsets_of(self._weights[order])
         devices = np.flatnonzero(counts > 1)
@@ -61,7 +62,9 @@ class _Rounds:
         while len(devices):
             reach = np.maximum(reach, _POINTS_A_ROUND // len(devices))
             stops = np.searchsorted(weight, weight[starts] + reach.astype(np.int64), "right") - 1
-            right = self._round(Windows(order, devices, starts, np.clip(stops, starts + 1, ends) - starts))
+            windows = Windows(order, devices, starts, np.clip(stops, starts + 1, ends) - starts)
+            yield windows.rows
+            right = self._round(windows)
             reach = np.maximum(_DECAY * reach, _GROWTH * (weight[starts + right] - weight[starts]))
             starts = starts + right
             left = starts < ends
@@ -75,7 +78,7 @@ class _Rounds:
             for key, one in self._series.items()
         }
         work = Work(self._context, self._picker.take(rows), guess)
-        run_steps(self._steps, work, np.ones(len(rows), bool))
+        finished(run_steps(self._steps, work, np.ones(len(rows), bool)))
 
         stored = self._twins.claim(rows, work.saved_as == Saved.TELEMETRY)
         misled, holders = np.zeros(len(rows), bool), {}

@@ -18,7 +18,7 @@ _UNFINISHED_BATCHES = """
 """
 # Whatever changes one table now and another later also changes one of these, or is still in the journal.
 _MARKS = (
-    "SELECT sum(JSONExtractUInt(note, 'offset')) FROM checkpoints FINAL",
+    "SELECT sum(cityHash64(note)) FROM checkpoints FINAL",
     "SELECT max(sequence) FROM facts WHERE kind IN ('org', 'deletion')",
     "SELECT through, stage = 'erasing' FROM purges FINAL ORDER BY through DESC LIMIT 1",
 )

@@ -19,6 +19,13 @@ class Checkpoint(msgspec.Struct, frozen=True):
     newest_ms: int = 0
     """The latest time that Kafka stamped on anything before `offset`."""
     taken: Taken = {}
+    behind: dict[str, "Checkpoint"] = {}
+    """Organisations whose flows have come only this far. Their later messages are counted, and no more."""
+
+    @property
+    def settled(self) -> "Checkpoint":
+        """How far every organisation has come."""
+        return min(self.behind.values(), key=lambda point: point.offset, default=self)
 
 
 def load_checkpoints(store: Store) -> dict[int, Checkpoint]:

@@ -13,10 +13,10 @@ from faust.app.base import BootStrategy
 
 from pipeline import metrics
 from pipeline.batch.inbox import Inbox, read_slices
-from pipeline.broker.registry import Registry
 from pipeline.broker.topics import MESSAGES, topic_name
 from pipeline.control.owners import WindowRequest
 from pipeline.errors import Unavailable
+from pipeline.messages.decode import Registered
 from pipeline.state.memory import Memory
 from pipeline.worker.consumer_config import group_id
 from pipeline.worker.faust_internals import BatchConsumer, BatchTransport, TablesWithoutChangelogs
@@ -66,24 +66,27 @@ class Worker(faust.App):
         """Gets the exception that should end the process."""
         self._decoding, self._storing = ThreadPoolExecutor(1, "decode"), ThreadPoolExecutor(1, "store")
         self._services, self._address = services, address
+        self._someone_is_behind = asyncio.Event()
         self._reads = asyncio.Semaphore(_MOST_READS_WAITING)
         metrics.window_events.set_function(lambda: self._memory.windows.rings.count.sum())
         metrics.window_series.set_function(lambda: float(np.count_nonzero(self._memory.windows.rings.count)))
 
-        url = settings.schema_registry
-        registry = Registry(url.get_secret_value(), self.storer.stopping) if url else None
         decoded: Any = self.channel()
 
         @self.agent(self.topic(topic_name(settings, MESSAGES), acks=False), name="decode")
         async def decode(fetches: AsyncIterable[Fetch]) -> None:
             async for fetch in fetches:
-                await decoded.put((fetch, await self._in(self._decoding, _read, fetch, registry)))
+                await decoded.put(
+                    (fetch, await self._in(self._decoding, _read, fetch, self.storer.registered))
+                )
 
         @self.agent(decoded, name="store")
         async def store(batches: AsyncIterable[tuple[Fetch, Inbox | Unavailable | None]]) -> None:
             async for fetch, inbox in batches:
                 await self._in(self._storing, self.storer.store, fetch, inbox)
                 fetch.assignment.room.release()
+                if any(point.behind for point in fetch.assignment.committed.values()):
+                    self._someone_is_behind.set()
 
     @property
     def alive(self) -> bool:
@@ -110,6 +113,13 @@ class Worker(faust.App):
             return None
         async with self._reads:
             return await self._in(self._storing, self._read_windows, request)
+
+    async def catch_up_for_ever(self) -> None:
+        """Turns queue for the storing thread as batches do, so a batch waits for one at most."""
+        while await self._someone_is_behind.wait():
+            self._someone_is_behind.clear()
+            while await self._in(self._storing, self.storer.catch_up):
+                pass
 
     async def collect_for_ever(self) -> None:
         while True:
@@ -161,11 +171,11 @@ class Worker(faust.App):
             raise
 
 
-def _read(fetch: Fetch, registry: Registry | None) -> Inbox | Unavailable | None:
+def _read(fetch: Fetch, registered: Registered | None) -> Inbox | Unavailable | None:
     if not fetch.slices or fetch.assignment.revoked:
         return None
     with metrics.stage_duration.labels("decode").time():
         try:
-            return read_slices(fetch.slices, registry.writer if registry else None)
+            return read_slices(fetch.slices, registered)
         except Unavailable as outage:
             return outage

@@ -12,6 +12,7 @@ from pipeline.batch.inbox import Inbox
 from pipeline.batch.key_ids import KeyUse, Numbered
 from pipeline.batch.letters import Letter, letters_of
 from pipeline.batch.outcome import Fates, Standing, fates
+from pipeline.batch.pace import Pace
 from pipeline.batch.running_flows import FlowRun
 from pipeline.batch.senders import Senders
 from pipeline.columns import Ints, Mask, as_numpy
@@ -43,14 +44,22 @@ class Decider:
     def __init__(self, control: ControlLog, inbox: Inbox, senders: Senders, admitted: Admitted) -> None:
         self._control, self._inbox, self._senders, self._admitted = control, inbox, senders, admitted
 
-    def decide(self, store: Store, memory: Memory, now_ms: int) -> Decided:
+    def decide(self, store: Store, memory: Memory, pace: Pace, now_ms: int) -> Decided:
+        """Raises `Overrun` before it has moved anything."""
         inbox, senders, admitted = self._inbox, self._senders, self._admitted
         with stage_duration.labels("deduplicate").time():
             recall = Recall(store, memory, self._control.state, senders, admitted)
             standing = recall.standing(now_ms)
         with stage_duration.labels("flow").time():
             run = FlowRun(
-                inbox, senders, admitted, self._control.state, standing.twin, standing.storable, recall.latest
+                inbox,
+                senders,
+                admitted,
+                self._control.state,
+                standing.twin,
+                standing.storable,
+                recall.latest,
+                pace,
             )
             output, numbered, reached_a_cap = self._numbered(run, standing)
             if reached_a_cap:  # A key that a flow read as `latest` may have been left out after all.

@@ -15,7 +15,13 @@ from typing import Any, TypeVar
 import aiokafka
 import numpy as np
 from aiokafka.consumer import fetcher
-from aiokafka.errors import CorruptRecordException, IllegalStateError, KafkaConnectionError, KafkaError
+from aiokafka.errors import (
+    CorruptRecordException,
+    IllegalStateError,
+    KafkaConnectionError,
+    KafkaError,
+    OffsetOutOfRangeError,
+)
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
@@ -23,7 +29,9 @@ from mode import Service
 
 from pipeline import metrics
 from pipeline.batch.inbox import Slice
+from pipeline.broker.config import TIMEOUT_SECONDS
 from pipeline.broker.topics import MESSAGES, topic_name
+from pipeline.errors import Unavailable
 from pipeline.settings import Settings
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.worker.consumer_config import consumer_arguments
@@ -81,6 +89,32 @@ class _Slices(fetcher.PartitionRecords):  # type: ignore[misc]
         if batch.is_control_batch and self._contains_abort_marker(batch):
             self._aborted_producers.discard(batch.producer_id)
         return not batch.is_control_batch and batch.producer_id not in self._aborted_producers
+
+
+def reread(settings: Settings, partition: int, offset: int) -> Slice | None:
+    """One response's worth, read outside the group. None if Kafka no longer has the offset. It blocks."""
+
+    async def read() -> Slice:
+        place = aiokafka.TopicPartition(topic_name(settings, MESSAGES), partition)
+        alone = {"group_id": None, "auto_offset_reset": "none"}
+        consumer = aiokafka.AIOKafkaConsumer(**consumer_arguments(settings) | alone)
+        try:
+            await consumer.start()
+            consumer.assign([place])
+            consumer.seek(place, offset)
+            piece: Slice = await consumer.getone()
+            return piece
+        finally:
+            await consumer.stop()
+
+    try:
+        return asyncio.run(asyncio.wait_for(read(), TIMEOUT_SECONDS))
+    except OffsetOutOfRangeError:
+        return None
+    except (KafkaError, TimeoutError) as error:
+        raise Unavailable(
+            f"Kafka did not deliver offset {offset} of partition {partition}: {error!r}"
+        ) from None
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
@@ -146,7 +180,9 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def mirror(self, checkpoints: dict[int, Checkpoint]) -> None:
         name = topic_name(self._settings, MESSAGES)
-        places = {aiokafka.TopicPartition(name, at): point.offset for at, point in checkpoints.items()}
+        places = {
+            aiokafka.TopicPartition(name, at): point.settled.offset for at, point in checkpoints.items()
+        }
         await asyncio.wait_for(self._ensure_consumer().commit(places), _MIRROR_SECONDS)
 
 

@@ -21,7 +21,9 @@ class Lag:
             del self._level_ms[partition]
             metrics.lag_messages.remove(str(partition))
             metrics.lag_seconds.remove(str(partition))
-        for partition, checkpoint in committed.items():
+        metrics.orgs_behind.set(len({org for point in committed.values() for org in point.behind}))
+        for partition, point in committed.items():
+            checkpoint = point.settled
             waiting = max(ends[partition] - checkpoint.offset, 0)
             known_ms = max(self._level_ms.get(partition, 0), checkpoint.newest_ms)
             self._level_ms[partition] = known_ms if waiting and known_ms else asked_ms

@@ -76,7 +76,12 @@ async def _work(services: Services, address: str, probes: Probes, stop: asyncio.
     housekeeper = Housekeeper(services, lambda: worker.keeps_house)
     housekeeper.start(lambda bug: worker.loop.call_soon_threadsafe(worker.fail, bug))
     gc.freeze()  # What exists by now lives for ever, and need not be scanned with every batch.
-    lasting = _faust(worker), _watch_lag(worker, services), worker.collect_for_ever()
+    lasting = (
+        _faust(worker),
+        _watch_lag(worker, services),
+        worker.catch_up_for_ever(),
+        worker.collect_for_ever(),
+    )
     tasks = map(asyncio.ensure_future, (stop.wait(), *lasting, worker.failure))
     done, _ = await asyncio.wait(list(tasks), return_when=asyncio.FIRST_COMPLETED)
     for task in done:

@@ -28,15 +28,23 @@ def resume_points(
         elif (offset := rewritten.get(partition, end[partition])) < point.offset:
             log.error("Kafka has lost the end of partition %d: reading on from offset %d", partition, offset)
             point = replace(point, generation=epoch, offset=offset)
-        if (lost := first[partition] - point.offset) > 0:
+        if (lost := first[partition] - point.settled.offset) > 0:
             log.error(
                 "DATA LOST: offsets %d to %d of partition %d expired in Kafka before they were read",
-                *(point.offset, first[partition] - 1, partition),
+                *(point.settled.offset, first[partition] - 1, partition),
             )
             metrics.expired_offsets.inc(lost)
-            point = replace(point, offset=first[partition])
-        points[partition] = point
+        points[partition] = _from(point, first[partition])
     return points
+
+
+def _from(point: Checkpoint, first: int) -> Checkpoint:
+    """With no offset before `first`, and no organisation behind that has come as far as the others."""
+    offset = max(point.offset, first)
+    lanes = {org: _from(lane, first) for org, lane in point.behind.items()}
+    return replace(
+        point, offset=offset, behind={org: lane for org, lane in lanes.items() if lane.offset < offset}
+    )
 
 
 def still_valid(topics: Topics, checkpoints: Mapping[int, Checkpoint]) -> bool:

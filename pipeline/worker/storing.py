@@ -3,13 +3,16 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from pipeline import metrics
 from pipeline.batch.inbox import Inbox
+from pipeline.broker.registry import Registry
 from pipeline.errors import Unavailable
 from pipeline.state.memory import Memory
 from pipeline.store.journal import Superseded
+from pipeline.worker.catching_up import CatchUp
 from pipeline.worker.fetches import Assignment, Cursor, Fetch
 from pipeline.worker.tenure import Outdated, Services, Tenure
 
@@ -24,10 +27,13 @@ class Storer:
 
     def __init__(self, services: Services, address: str, fresh_memory: Callable[[], Memory]) -> None:
         self.stopping = threading.Event()
+        url = services.settings.schema_registry
+        self.registered = Registry(url.get_secret_value(), self.stopping).writer if url else None
         self.waiting_for = ""
         """Why the last attempt failed, until one succeeds."""
         self._services, self._address, self._fresh_memory = services, address, fresh_memory
         self._tenure: Tenure | None = None
+        self._catch_up: CatchUp | None = None
         self._assignment: Assignment | None = None
         self._wait_seconds = _FIRST_WAIT_SECONDS
 
@@ -36,15 +42,30 @@ class Storer:
         assignment = fetch.assignment
         if assignment.revoked or self.stopping.is_set():
             return
-        try:
+        with self._recovering(assignment):
             if self._tenure is None or assignment is not self._assignment or assignment.cursor is None:
                 self._tenure = Tenure(
                     self._services, assignment.partitions, self._address, self._fresh_memory()
                 )
+                self._catch_up = CatchUp(self._services, self._tenure, self.registered)
                 self._assignment, assignment.cursor = assignment, Cursor(self._tenure.offsets)
             elif fetch.cursor is assignment.cursor:
                 self._advance(self._tenure, fetch, inbox)
-            assignment.committed = self._tenure.checkpoints
+
+    def catch_up(self) -> bool:
+        """Give an organisation that is behind a turn. Returns whether to call again at once."""
+        assignment = self._assignment
+        if assignment and assignment.cursor and not assignment.revoked and not self.stopping.is_set():
+            with self._recovering(assignment):
+                return self._catch_up is not None and self._catch_up.take_turn()
+        return False
+
+    @contextmanager
+    def _recovering(self, assignment: Assignment) -> Iterator[None]:
+        try:
+            yield
+            if self._tenure:
+                assignment.committed = self._tenure.checkpoints
         except Outdated:
             self._end(assignment, 0)
         except Superseded:
@@ -79,6 +100,6 @@ class Storer:
         return seconds
 
     def _end(self, assignment: Assignment, wait_seconds: float) -> None:
-        self._tenure = assignment.cursor = None
+        self._tenure = self._catch_up = assignment.cursor = None
         self._fresh_memory()
         self.stopping.wait(wait_seconds)

@@ -6,13 +6,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 
 from pipeline import metrics
-from pipeline.batch import accounts, forwarding, letters
-from pipeline.batch.admission import admit
+from pipeline.batch import accounts, forwarding, lanes, letters
+from pipeline.batch.admission import Admitted, admit
 from pipeline.batch.inbox import Inbox, Slice
-from pipeline.batch.senders import senders_of
+from pipeline.batch.pace import Overrun, Pace
+from pipeline.batch.senders import Senders, senders_of
 from pipeline.broker.delivery import Courier
 from pipeline.broker.topics import DEAD_LETTERS, MESSAGES, Topics
 from pipeline.clock import SECOND_MS, now_ms
@@ -91,7 +93,7 @@ class Tenure:
         A crash before the journal has the batch leaves only what may safely happen twice: parcels, which
         homes take once, and letters that no index names. After that, the next owner finishes the batch.
         """
-        settings, control, courier = self._services.settings, self._services.control, self._services.courier
+        settings, control = self._services.settings, self._services.control
         if not (reached := self._reached(slices)):
             return
         ends = np.zeros(max(self.checkpoints) + 1, np.int64)
@@ -99,24 +101,64 @@ class Tenure:
         due, taken = forwarding.first_deliveries(inbox, inbox.offset < ends[inbox.partition], reached)
         reached = {partition: replace(point, taken=taken[partition]) for partition, point in reached.items()}
 
-        started_ms = now_ms()
         senders = senders_of(inbox.messages, control.state)
-        admitted = admit(inbox, senders, due)
-        decided = Decider(control, inbox, senders, admitted).decide(
-            self._services.store, self._memory, started_ms
-        )
-        with metrics.stage_duration.labels("publish").time():
+        arrived = admit(inbox, senders, due)
+        while True:
+            waiting = lanes.waiting(inbox, senders, reached)
+            admitted = admit(inbox, senders, due & ~waiting) if waiting.any() else arrived
+            try:
+                decided = self._decide(inbox, senders, admitted, Pace(senders.orgs, settings.flow_seconds))
+                break
+            except Overrun as overrun:
+                log.info("going on without %s, whose flows need more time", overrun)
+                reached = lanes.left_behind(reached, self.checkpoints, overrun.orgs, inbox, senders)
+        with metrics.stage_duration.labels("forward").time():
             home = senders.home[senders.of_message]
-            courier.deliver(MESSAGES, list(forwarding.parcels(inbox, admitted.away, home, reached)))
-            offsets = courier.deliver(
+            self._services.courier.deliver(
+                MESSAGES, list(forwarding.parcels(inbox, arrived.away, home, reached))
+            )
+        counted = arrived.accepted & ~inbox.replayed
+        rows = [
+            accounts.seen_rows(inbox, senders, arrived, settings.online_seconds * SECOND_MS),
+            accounts.usage_rows(inbox, senders, counted, decided.tally),
+        ]
+        self._write(inbox, senders, admitted, decided, rows, reached)
+        metrics.messages.inc(int(counted.sum()))
+        metrics.forwarded.inc(int(arrived.away.sum()))
+
+    def commit_late(self, portion: lanes.Portion) -> None:
+        """Store messages that `commit` counted and left behind. After an `Overrun`, call it again."""
+        inbox, partition = portion.inbox, portion.partition
+        senders = senders_of(inbox.messages, self._services.control.state)
+        admitted = admit(inbox, senders, portion.due)
+        decided = self._decide(inbox, senders, admitted, portion.pace)
+        usage = accounts.usage_rows(inbox, senders, np.zeros(len(inbox), bool), decided.tally)
+        reached = lanes.moved_on(self.checkpoints[partition], portion.org, portion.reached)
+        self._write(inbox, senders, admitted, decided, [usage], {partition: reached})
+
+    def _decide(self, inbox: Inbox, senders: Senders, admitted: Admitted, pace: Pace) -> Decided:
+        decider = Decider(self._services.control, inbox, senders, admitted)
+        return decider.decide(self._services.store, self._memory, pace, now_ms())
+
+    def _write(
+        self,
+        inbox: Inbox,
+        senders: Senders,
+        admitted: Admitted,
+        decided: Decided,
+        counts: list[pa.RecordBatch],
+        reached: dict[int, Checkpoint],
+    ) -> None:
+        written_ms = now_ms()
+        with metrics.stage_duration.labels("letters").time():
+            offsets = self._services.courier.deliver(
                 DEAD_LETTERS, [letters.outgoing(letter, inbox) for letter in decided.letters]
             )
         rows = [
             *decided.rows,
-            accounts.seen_rows(inbox, senders, admitted, settings.online_seconds * SECOND_MS),
-            accounts.usage_rows(inbox, senders, admitted, decided.tally),
-            letters.letter_rows(decided.letters, offsets, inbox, senders, admitted.settled, started_ms),
-            accounts.receipt_rows(inbox, admitted, decided.tally, started_ms),
+            *counts,
+            letters.letter_rows(decided.letters, offsets, inbox, senders, admitted.settled, written_ms),
+            accounts.receipt_rows(inbox, admitted, decided.tally, written_ms),
             accounts.checkpoint_rows(reached),
         ]
         with metrics.insert_duration.time():
@@ -124,8 +166,6 @@ class Tenure:
 
         self.checkpoints = self.checkpoints | reached
         self._remember(decided.events)
-        metrics.messages.inc(int((admitted.accepted & ~inbox.replayed).sum()))
-        metrics.forwarded.inc(int(admitted.away.sum()))
         if len(arrivals_ms := inbox.judged_ms[admitted.settled]):
             metrics.store_delay.observe((now_ms() - int(arrivals_ms.min())) / SECOND_MS)
         _count(decided)

@@ -40,6 +40,7 @@ class Chaos:
         steps = self._in_turn(workers.STEPS)
         return {
             "worker killed at a step": (32, lambda: workers.kill_at(rig, next(steps))),
+            "worker killed while catching up": (6, lambda: workers.kill_at(rig, choice(workers.CATCHING_UP))),
             "worker killed at random": (12, lambda: workers.kill_at_random(rig, rng)),
             "successor killed too": (
                 4,
@@ -59,7 +60,7 @@ class Chaos:
             ),
             "too many parts": (20, lambda: servers.refuse_writes(rig, "too many parts", choice(tables))),
             "disk full": (20, lambda: servers.refuse_writes(rig, "disk full", choice(tables))),
-            "answer to a write lost": (60, lambda: servers.lose_answer(rig, choice(writes))),
+            "answer to a write lost": (54, lambda: servers.lose_answer(rig, choice(writes))),
             "write delivered after its time-out": (6, lambda: servers.deliver_late(rig, choice(writes))),
             "insert finished after its time-out": (2, lambda: servers.outlast_the_timeout(rig)),
             "Kafka killed": (3, lambda: servers.kill_kafka(rig)),

@@ -9,7 +9,7 @@ import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
 from pipeline.messages import parcel
-from tests.model import flows
+from tests.model import flows, writing
 from tests.model.ledger import Ledger
 from tests.model.traffic import Traffic, message_of, record_of
 from tests.support.deployment import eventually
@@ -73,8 +73,7 @@ class Load:
 
     def __init__(self, deployment, seed, messages_a_second=150):
         self.ledger = ForwardingLedger(deployment, PLANS)
-        source = msgspec.json.encode({"steps": flows.document(_COUNTING)}).decode()
-        self.ledger.save_flow("counting", "root", flows.RandomFlow(source, _COUNTING))
+        self.ledger.save_flow("counting", "root", writing.flow_of(_COUNTING))
         self._traffic, self._rng = Traffic(seed, PLANS), random.Random(seed)
         self._messages_a_tick = round(messages_a_second * _TICK_SECONDS)
         self._late_ms = time.time_ns() // 10**6 - 600_000  # A newer reading would stop the counting flow.

@@ -15,6 +15,7 @@ SETTINGS = {
     "session_seconds": 2,
     "batch_seconds": 0.2,
     "forget_period": 10,
+    "flow_seconds": 0.01,  # So that the organisation with the counting flow keeps falling behind.
     # So that nothing expires during a long run.
     "online_seconds": 86_400,
     "forget_time": 7200,
@@ -104,7 +105,7 @@ class Rig(Deployment):
                 assert worker.process.poll() is None, worker.log[-5000:]
             stored = load_checkpoints(self.store)
             return all(
-                at in stored and stored[at].topic_id == topic.id and stored[at].offset >= end
+                at in stored and stored[at].topic_id == topic.id and stored[at].settled.offset >= end
                 for at, end in ends.items()
             )
 

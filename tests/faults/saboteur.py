@@ -87,6 +87,15 @@ def _commit(commit, tenure, slices, *rest):
         _thread.batch = None
 
 
+@around(Tenure, "commit_late")
+def _commit_late(commit, tenure, portion):
+    _thread.late_epoch = tenure.epoch
+    try:
+        commit(tenure, portion)
+    finally:
+        _thread.late_epoch = None
+
+
 @around(Courier, "deliver")
 def _deliver(deliver, courier, topic, outgoing):
     if topic == CONTROL and in_hand():
@@ -105,6 +114,7 @@ def _recover(recover, journal):
 
 @around(Journal, "spread")
 def _spread(spread, journal, batch, *, repair):
+    late_epoch = getattr(_thread, "late_epoch", None)
     if repair:
         tables = " UNION ALL ".join(
             f"SELECT '{name}' AS name FROM {name} WHERE batch = {batch} LIMIT 1" for name in COUNTING_TABLES
@@ -112,11 +122,15 @@ def _spread(spread, journal, batch, *, repair):
         trace("repairing", epoch=batch >> 32, held=[row["name"] for row in journal._store.rows(tables)])
     elif in_hand():
         reach("journalled")
+    elif late_epoch:
+        reach("journalled late", epoch=late_epoch)
     spread(journal, batch, repair=repair)
     if repair:
         reach("repaired", epoch=batch >> 32)
     elif in_hand():
         reach("spread")
+    elif late_epoch:
+        reach("spread late", epoch=late_epoch)
 
 
 @around(Journal, "forget")

@@ -16,7 +16,7 @@ def test_a_kill_at_any_step_loses_and_doubles_nothing(rig):
     rig.add_worker()
     rig.add_worker()
     with Load(rig, seed=1) as load:
-        for step in faults.STEPS:
+        for step in faults.STEPS + faults.CATCHING_UP:
             faults.kill_at(rig, step)
         faults.kill_during_recovery(rig, "repaired")
         faults.kill_at_random(rig, random.Random(1))

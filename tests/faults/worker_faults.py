@@ -7,6 +7,8 @@ from tests.faults.rig import soon
 
 BEFORE_THE_JOURNAL = ["fetched", "asked for keys", "forwarded", "sent letters"]
 HALF_WRITTEN = ["journalled", "spread"]
+CATCHING_UP = ["journalled late", "spread late"]
+"""Steps of a batch for an organisation that has fallen behind."""
 STEPS = [*BEFORE_THE_JOURNAL, *HALF_WRITTEN, "checkpointed", "forgotten"]
 
 
@@ -79,7 +81,7 @@ def _replace(rig, victim, status, how=None):
 def _expect_rescue(rig, step, batch):
     if step in BEFORE_THE_JOURNAL:
         rig.expect_replay(batch)
-    elif step in HALF_WRITTEN:
+    elif step in HALF_WRITTEN + CATCHING_UP:
         rig.expect("repairing", epoch=batch["epoch"])
 
 

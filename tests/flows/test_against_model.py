@@ -7,6 +7,7 @@ import pytest
 
 from tests.flows.driver import T0, Driver, Reading
 from tests.model import flows as model
+from tests.model import writing
 
 
 def traffic(rng, count):
@@ -17,7 +18,7 @@ def traffic(rng, count):
             first = rng.choice(readings[-20:])
             values, ts, device = first.values, first.ts, first.device
         else:
-            values, device = model.random_values(rng), f"dev{rng.randrange(devices)}"
+            values, device = writing.random_values(rng), f"dev{rng.randrange(devices)}"
             ts = T0 + i - rng.choice([0, 0, 0, 1, 30])
         kind = "attributes" if rng.random() < 0.1 else "telemetry"
         metadata = rng.choice([{}, {"topic": "on"}, {"other": "x", "topic": "tele/1"}])
@@ -60,7 +61,7 @@ def in_batches(source, readings, size, capped):
 
 def compare(seed):
     rng = random.Random(seed)
-    flow, readings, capped = model.random_flow(seed), traffic(rng, 120), rng.choice([(), (), ("a", "n")])
+    flow, readings, capped = writing.random_flow(seed), traffic(rng, 120), rng.choice([(), (), ("a", "n")])
     whole = in_batches(flow.source, readings, len(readings), capped)
     expected = modelled(flow.steps, readings, capped)
     for reading, found, wanted in zip(readings, whole, expected, strict=True):
@@ -83,7 +84,7 @@ def test_random_flows_agree_with_the_model(first_seed):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_long_backlogs_through_latest_agree_with_the_model(seed):
-    flows = (model.random_flow(1000 * seed + i) for i in range(1000))
+    flows = (writing.random_flow(1000 * seed + i) for i in range(1000))
     flow = next(each for each in flows if each.steps[0][0] == "latest")
     readings = traffic(random.Random(seed), 900)
     found = in_batches(flow.source, readings, len(readings), ())

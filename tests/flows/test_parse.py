@@ -6,7 +6,7 @@ import pytest
 from pipeline import flows
 from pipeline.errors import Refused
 from tests.flows.driver import Driver, flow_of, series
-from tests.model.flows import random_flow
+from tests.model.writing import random_flow
 
 
 def refusal(source):

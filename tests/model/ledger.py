@@ -82,7 +82,7 @@ class Ledger:
             assert not self.failures
 
     def save_flow(self, org, name, flow):
-        """`flow` has a `source` and `steps`, as `flows.random_flow` gives. None deletes it."""
+        """`flow` has a `source` and `steps`, as `writing.random_flow` gives. None deletes it."""
         (fact,) = self.deployment.control.submit(events.SaveFlow(org, name, flow.source if flow else ""))
         self.orgs[org].flows[name].append((fact.at_ms, flow and flow.steps))
 

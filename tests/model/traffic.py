@@ -6,7 +6,7 @@ import random
 import time
 from collections import defaultdict
 
-from tests.model import flows
+from tests.model import writing
 from tests.model.checks import MAPS
 from tests.model.store import DAY_MS, HOUR_MS, MINUTE_MS
 
@@ -48,7 +48,7 @@ def message_of(device, records, org="default", kind="telemetry", metadata=None):
 class Traffic:
     """`devices` is how many each organisation has."""
 
-    def __init__(self, seed, orgs=("default",), devices=6, keys=flows.KEYS):
+    def __init__(self, seed, orgs=("default",), devices=6, keys=writing.KEYS):
         self._rng, self._keys = random.Random(seed), keys
         names = [*_ODD_NAMES, *(f"pump-{number}" for number in range(devices))][:devices]
         self.devices = [(org, name) for org in orgs for name in names]
@@ -87,7 +87,7 @@ class Traffic:
             ts = self._clocks[sender] = (
                 self._clocks[sender] + 1 + rng.randrange(1 + 20_000 // (1 + len(sent)))
             )
-        values = flows.random_values(rng, self._keys if rng.random() < 0.8 else [rng.choice(self._keys)])
+        values = writing.random_values(rng, self._keys if rng.random() < 0.8 else [rng.choice(self._keys)])
         if rng.random() < 0.1:
             values[rng.choice(self._keys)] = rng.choice([math.nan, math.inf, -math.inf, None])
         sent.append(record_of(ts, values))

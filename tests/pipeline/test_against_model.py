@@ -1,12 +1,11 @@
 """The real pipeline and a model that takes one record at a time must agree in every view."""
 
-import json
 import random
 import time
 
 import pytest
 
-from tests.model import flows, views
+from tests.model import views, writing
 from tests.model.ledger import Ledger
 from tests.model.traffic import PLANS, Traffic, message_of, record_of
 from tests.support.deployment import Deployment
@@ -54,21 +53,25 @@ def test_the_first_keys_to_arrive_get_the_last_ids(kafka_server, clickhouse_serv
                 assert max(map(org.wanted_keys.get, org.keys)) <= min(refused)
 
 
-@pytest.mark.parametrize(("seed", "batch_messages"), [(3, 50_000), (4, 300)])
-def test_random_flows_that_change_within_a_backlog(deployment, seed, batch_messages):
+@pytest.mark.parametrize(
+    ("seed", "settings"),
+    [(3, {}), (4, {"batch_messages": 300}), (5, {"batch_messages": 300, "flow_seconds": 0.002})],
+)
+def test_random_flows_that_change_within_a_backlog(deployment, seed, settings):
     rng = random.Random(seed)
     plans = PLANS | {f"org-{number}": {} for number in range(3)}
     ledger, traffic = Ledger(deployment, plans), Traffic(seed, plans, devices=3)
     for org in plans:
-        ledger.save_flow(org, "root", flows.random_flow(rng.random()))
+        ledger.save_flow(org, "root", writing.random_flow(rng.random()))
     for _ in range(12):
         ledger.send(traffic.messages(250))
         org, device = rng.choice(traffic.devices)
         name = rng.choice(["root", "boiler", "boiler"])
-        ledger.save_flow(org, name, flows.random_flow(rng.random()) if rng.random() < 0.8 else None)
+        ledger.save_flow(org, name, writing.random_flow(rng.random()) if rng.random() < 0.8 else None)
         ledger.set_profile(org, device, rng.choice(["boiler", "boiler", "without a flow", ""]))
-    deployment.start_worker(batch_messages=batch_messages)
+    worker = deployment.start_worker(**settings)
     assert set(+ledger.check().outcomes) == EVERY_OUTCOME | {"flow_error", "not saved"}
+    assert "going on without" in worker.log or "flow_seconds" not in settings
 
 
 def test_the_comparison_looks_at_every_view(deployment):
@@ -86,7 +89,7 @@ def test_a_record_without_values_is_no_duplicate_of_others_at_its_timestamp(depl
     """Its fingerprint is 0, and a flow can give it something to store."""
     ledger, now_ms = Ledger(deployment), time.time_ns() // 10**6
     steps = [("set", {"seen": ("literal", 1)}), ("save_telemetry",)]
-    ledger.save_flow("default", "root", flows.RandomFlow(json.dumps({"steps": flows.document(steps)}), steps))
+    ledger.save_flow("default", "root", writing.flow_of(steps))
     deployment.start_worker()
     for values in ({"a": 1}, {}, {}):
         ledger.send([message_of("pump", [record_of(now_ms, values)])])

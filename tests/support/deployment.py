@@ -141,7 +141,7 @@ class Deployment:
                 topic, stored = self.topics.describe(MESSAGES), load_checkpoints(self.store)
                 ends = self.topics.end_offsets(MESSAGES, range(topic.partitions))
                 return {
-                    at: point.offset for at, point in stored.items() if point.topic_id == topic.id
+                    at: point.settled.offset for at, point in stored.items() if point.topic_id == topic.id
                 } == ends
             return False
 

@@ -56,7 +56,7 @@ async def status(_: Admin, backend: Engines) -> Json:
     lags = None
     if topic and stored is not None:
         topic_id, firsts, ends = topic
-        done = {at: each.offset for at, each in stored.items() if each.topic_id == topic_id}
+        done = {at: each.settled.offset for at, each in stored.items() if each.topic_id == topic_id}
         lags = {at: max(end - max(done.get(at, 0), firsts[at]), 0) for at, end in ends.items()}
         await backend.synced()
 

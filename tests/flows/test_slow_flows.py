@@ -1,0 +1,95 @@
+"""One organisation's flow cannot stall the others, and gets the same result late."""
+
+import signal
+
+from confluent_kafka import TopicPartition
+
+from pipeline.clock import now_ms
+from pipeline.control import events
+from pipeline.store.checkpoints import load_checkpoints
+from tests.model import flows, writing
+from tests.model.ledger import Ledger
+from tests.model.traffic import message_of, record_of
+from tests.support.deployment import Deployment, eventually
+
+TOTAL = [
+    ("latest", {"before": "total"}),
+    ("set", {"total": ("+", ("coalesce", ("latest", "before"), ("literal", 0)), ("key", "a"))}),
+    *flows.DEFAULT_STEPS,
+]
+
+
+def with_a_running_total(deployment):
+    ledger = Ledger(deployment, {"slow": {}})
+    ledger.save_flow("slow", "root", writing.flow_of(TOTAL))
+    return ledger
+
+
+def backlog(start_ms, records, device="meter"):
+    return message_of(device, [record_of(start_ms + at, {"a": 1}) for at in range(records)], "slow")
+
+
+def one_reading(ms):
+    return message_of("pump", [record_of(ms, {"a": 1})], "default")
+
+
+def stored(deployment, org):
+    return deployment.rows("SELECT count() AS n FROM messages WHERE org = {org:String}", org=org)[0]["n"]
+
+
+def test_others_go_on_behind_a_running_total_which_stays_exact_through_a_kill(
+    kafka_server, clickhouse_server, tmp_path
+):
+    with Deployment(kafka_server, clickhouse_server, tmp_path, partitions=1) as deployment:
+        ledger, start_ms = with_a_running_total(deployment), now_ms() - 60_000
+        worker = deployment.start_worker()
+        ledger.send([backlog(start_ms, 6000), one_reading(start_ms)])
+        eventually(lambda: stored(deployment, "default"))
+        ledger.send([backlog(start_ms + 6000, 5), one_reading(start_ms + 1)])
+        eventually(lambda: stored(deployment, "default") == 2)
+
+        assert not stored(deployment, "slow")
+        assert deployment.rows("SELECT sum(messages) AS n FROM usage WHERE org = 'slow'") == [{"n": 2}]
+        assert deployment.rows("SELECT online FROM devices WHERE org = 'slow'") == [{"online": True}]
+        eventually(lambda: worker.metric("tidemark_organisations_behind") == 1)
+        assert worker.metric("tidemark_lag_messages") == 4
+
+        worker.stop(signal.SIGKILL)
+        worker = deployment.start_worker()
+        ledger.check()
+        assert deployment.rows("SELECT number FROM latest WHERE key = 'total'") == [{"number": 6005}]
+        eventually(lambda: worker.metric("tidemark_organisations_behind") == 0)
+
+
+def test_a_device_deleted_while_its_flow_is_under_way_stays_deleted(
+    kafka_server, clickhouse_server, tmp_path
+):
+    with Deployment(kafka_server, clickhouse_server, tmp_path, partitions=1, flow_seconds=0.05) as deployment:
+        ledger, start_ms = with_a_running_total(deployment), now_ms() - 60_000
+        worker = deployment.start_worker()
+        ledger.send([backlog(start_ms, 300, "kept"), backlog(start_ms, 10_000)])
+        eventually(lambda: "going on without slow" in worker.log)
+        deployment.control.submit(events.DeleteDevice("slow", "meter"))
+        ledger.send([backlog(start_ms, 3)])
+        deployment.drain()
+        assert deployment.rows("SELECT device, number FROM latest WHERE key = 'total' ORDER BY device") == [
+            {"device": "kept", "number": 300},
+            {"device": "meter", "number": 3},
+        ]
+
+
+def test_messages_that_expire_while_they_wait_are_reported(kafka_server, clickhouse_server, tmp_path):
+    with Deployment(kafka_server, clickhouse_server, tmp_path, partitions=1, flow_seconds=0.05) as deployment:
+        ledger, start_ms = with_a_running_total(deployment), now_ms() - 60_000
+        worker = deployment.start_worker()
+        ledger.send([backlog(start_ms, 10_000)])
+        ledger.send([backlog(start_ms + 10_000, 3)])
+        eventually(lambda: load_checkpoints(deployment.store)[0].offset == 2)
+        worker.stop(signal.SIGKILL)
+        (deleted,) = deployment.admin.delete_records([TopicPartition(deployment.topic(), 0, 1)]).values()
+        deleted.result()
+
+        worker = deployment.start_worker()
+        deployment.drain()
+        assert "DATA LOST: offsets 0 to 0" in worker.log
+        assert stored(deployment, "slow") == 3
