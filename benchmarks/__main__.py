@@ -39,6 +39,7 @@ USUAL: dict[str, Callable[[Bench], Figures]] = {
 }
 OTHERS: dict[str, Callable[[Bench], Figures]] = {
     "live": steady.live,
+    "slow-flow": steady.slow_flow,
     "hostile": comparisons.hostile,
     "windows": partial(_deployed, windows.run),
     "import": importing.run,

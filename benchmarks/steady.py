@@ -8,13 +8,22 @@ from contextlib import contextmanager
 
 import psutil
 
-from benchmarks.harness import Bench, Figures, cpu_seconds, wait_for_merges, wait_for_messages
+from benchmarks.harness import Bench, Figures, cpu_seconds, publish, wait_for_merges, wait_for_messages
+from benchmarks.traffic import among_orgs, fleet_backlog
 from pipeline.clock import now_ms
+from pipeline.control.events import CreateOrg, Org, SaveFlow
 from pipeline.ingest.fleet import Fleet
 from pipeline.ingest.simulator import send_live
 from tests.support.deployment import Deployment
 
 RATE = 20_000
+
+_RUNNING_TOTAL = """
+steps:
+  - latest: {before: energy}
+  - set: {energy: "coalesce(latest.before, 0) + power"}
+  - save_telemetry
+"""
 
 
 @contextmanager
@@ -39,27 +48,40 @@ def fleet_sending(deployment: Deployment, devices: int, rate: float) -> Iterator
 
 def latency(bench: Bench) -> Figures:
     """From `Producer.send` until the `latest` view shows the reading, beside 20,000 messages a second."""
-    delays = []
     with bench.deployment() as deployment:
-        worker, probe = deployment.start_worker(), deployment.producer()
+        worker = deployment.start_worker()
         with fleet_sending(deployment, 10_000, RATE):
             time.sleep(5)
-            for number in range(bench.scaled(40)):
-                time.sleep(number * 0.37 % 1)  # So that probes meet every phase of the batch cycle.
-                started = time.monotonic()
-                probe.send("probe", {"number": number}, now_ms())
-                probe.flush()
-                while not deployment.rows(
-                    f"SELECT 1 FROM latest WHERE device = 'probe' AND number = {number}"
-                ):
-                    time.sleep(0.1)
-                delays.append(time.monotonic() - started)
-            behind = worker.metric("tidemark_lag_messages")
-    return {
-        "median, s": statistics.median(delays),
-        "slowest, s": max(delays),
-        "lag at the end, messages": behind,
-    }
+            return _delays(deployment, bench.scaled(40)) | {
+                "lag at the end, messages": worker.metric("tidemark_lag_messages")
+            }
+
+
+def slow_flow(bench: Bench) -> Figures:
+    """The same delay while another organisation's running total works through one device's backlog."""
+    with bench.deployment() as deployment:
+        deployment.control.submit(CreateOrg(Org("slow")))
+        deployment.control.submit(SaveFlow("slow", "root", _RUNNING_TOTAL))
+        worker, readings = deployment.start_worker(), bench.scaled(40_000)
+        started = time.monotonic()
+        publish(deployment, among_orgs(fleet_backlog(readings, 1), ["slow"]))
+        delays = _delays(deployment, bench.scaled(20))
+        assert worker.metric("tidemark_organisations_behind") or bench.scale < 1
+        deployment.drain(600)
+        return delays | {"the running total, records a second": readings / (time.monotonic() - started)}
+
+
+def _delays(deployment: Deployment, probes: int) -> Figures:
+    delays, probe = [], deployment.producer()
+    for number in range(probes):
+        time.sleep(number * 0.37 % 1)  # So that probes meet every phase of the batch cycle.
+        started = time.monotonic()
+        probe.send("probe", {"number": number}, now_ms())
+        probe.flush()
+        while not deployment.rows(f"SELECT 1 FROM latest WHERE device = 'probe' AND number = {number}"):
+            time.sleep(0.1)
+        delays.append(time.monotonic() - started)
+    return {"median, s": statistics.median(delays), "slowest, s": max(delays)}
 
 
 def live(bench: Bench, seconds: int = 60) -> Figures:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -166,28 +166,3 @@ def run_steps(steps: Steps, work: Work, active: Mask, observer: Observer | None 
             passed = passed | (yield from run_steps(block.otherwise, work, rest, observer))
         active = passed
     return active
-
-
-class Prospects(NamedTuple):
-    saves: bool
-    """Some record may be saved."""
-    passes: bool
-    """Some record may come out at the end."""
-
-
-def prospects(steps: Steps) -> Prospects:
-    """What can become of a record, judging only conditions that read nothing."""
-    saves = False
-    for block in steps:
-        ways = [Prospects(saves=False, passes=True)]
-        if isinstance(block, SaveTelemetry | SaveAttributes):
-            ways = [Prospects(saves=True, passes=False)]
-        elif isinstance(block, If):
-            branches = {True: block.then, False: block.otherwise}
-            ways = [prospects(branches[verdict]) for verdict in block.condition.verdicts()]
-        elif isinstance(block, Filter) and True not in block.condition.verdicts():
-            ways = []
-        saves |= any(way.saves for way in ways)
-        if not any(way.passes for way in ways):
-            return Prospects(saves, passes=False)
-    return Prospects(saves, passes=True)

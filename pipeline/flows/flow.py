@@ -19,7 +19,7 @@ class Flow:
 
     steps: Steps
     can_store: bool
-    """False if no record can reach a save."""
+    """False if no record can reach a save with a value."""
     latest_keys: frozenset[str]
     """The keys that its `latest` blocks name."""
     reads: frozenset[Slot]

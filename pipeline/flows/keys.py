@@ -22,6 +22,8 @@ _GLOB_PART = re.compile(r"\[(!?)([^\]]+)\]|.")
 class Globs:
     regex: str
     """For RE2, which never backtracks."""
+    match_all: bool
+    match_nothing: bool
 
     @classmethod
     def of(cls, patterns: Sequence[str]) -> Self:
@@ -30,7 +32,7 @@ class Globs:
             if sum(map(pattern.count, "*?[")) > MAX_WILDCARDS_IN_GLOB:
                 raise Refused(f"{shortened(pattern)!r} has over {MAX_WILDCARDS_IN_GLOB} wildcards: use one *")
         choices = [*map(_spelled, patterns), *(_GLOB_PART.sub(_translated, pattern) for pattern in patterns)]
-        globs = cls(f"^(?:{'|'.join(dict.fromkeys(choices))})$")
+        globs = cls(f"^(?:{'|'.join(dict.fromkeys(choices))})$", {"*"} in map(set, patterns), not patterns)
         try:
             globs.match(pa.array([""]))
         except pa.ArrowInvalid:
