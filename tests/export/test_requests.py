@@ -4,6 +4,7 @@ import io
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 from functools import partial
 
 import httpx
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from pipeline.api.exports.downloads import MAX_EXPORTS, MAX_ORG_EXPORTS
 from tests.support.api import client_of, new_key, new_org
 from tests.support.deployment import Deployment, eventually
 
@@ -122,6 +124,29 @@ def test_a_reader_that_leaves_ends_its_query(stack, api):
     with api.stream("GET", ORG):
         assert exporting(stack)
     eventually(lambda: not exporting(stack), 20)
+
+
+def test_exports_past_the_limit_are_refused_until_one_ends(stack, api):
+    orgs = ["default", new_org(api), new_org(api)]
+    stack.store.execute(MANY_ROWS.replace("'default' AS org", f"arrayJoin({orgs}) AS org"))
+    first, second, third = (f"/orgs/{org}/history" for org in orgs)
+
+    def refusal(path):
+        answer = api.get(path, params={"resolution": "day"})
+        assert (answer.status_code, int(answer.headers["retry-after"]) > 0) == (503, True)
+        return answer.json()["error"]["message"]
+
+    with ExitStack() as readers:
+        readers.callback(stack.store.execute, MANY_ROWS)
+        for _ in range(MAX_ORG_EXPORTS):
+            assert readers.enter_context(api.stream("GET", first)).status_code == 200
+        assert f"an organisation may run {MAX_ORG_EXPORTS} exports" in refusal(first)
+        for _ in range(MAX_EXPORTS - MAX_ORG_EXPORTS):
+            assert readers.enter_context(api.stream("GET", second)).status_code == 200
+        assert f"this server runs {MAX_EXPORTS} exports" in refusal(third)
+        assert api.get(PUMP, params={"resolution": "day"}).status_code == 200
+    eventually(lambda: not exporting(stack), 20)
+    eventually(lambda: api.get(first, params={"resolution": "day"}).status_code == 200)
 
 
 def test_a_failed_command_says_so_and_leaves_the_old_file(stack, api, tmp_path):

@@ -1,6 +1,7 @@
 """An export as an HTTP answer."""
 
 import logging
+import threading
 from collections.abc import Generator
 from contextlib import closing
 from itertools import chain
@@ -12,11 +13,17 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from pipeline.api.exports.files import Format, exported
-from pipeline.errors import TidemarkError
+from pipeline.errors import TidemarkError, Unavailable
 from pipeline.store.clickhouse import Store
 from pipeline.store.export import Selection
 
 log = logging.getLogger(__name__)
+
+MAX_EXPORTS = 8
+"""At once, in one API process. Each holds a query and a batch of rows for as long as its reader takes."""
+MAX_ORG_EXPORTS = 4
+_exporting_orgs: list[str] = []
+_starting = threading.Lock()
 
 MEDIA_TYPES = {
     Format.CSV: "text/csv",
@@ -57,11 +64,26 @@ async def _asked_format(
 AskedFormat = Annotated[Format | None, Depends(_asked_format)]
 
 
+def _limited(store: Store, selection: Selection, kind: Format) -> Generator[bytes, None, None]:
+    with _starting:
+        if _exporting_orgs.count(selection.org) >= MAX_ORG_EXPORTS:
+            raise Unavailable(
+                f"an organisation may run {MAX_ORG_EXPORTS} exports at once: try again when one ends"
+            )
+        if len(_exporting_orgs) >= MAX_EXPORTS:
+            raise Unavailable(f"this server runs {MAX_EXPORTS} exports at once: try again when one ends")
+        _exporting_orgs.append(selection.org)
+    try:
+        yield from exported(store, selection, kind)
+    finally:
+        _exporting_orgs.remove(selection.org)
+
+
 class Download(StreamingResponse):
     """Making one blocks until ClickHouse answers, so that an early failure gets a status of its own."""
 
     def __init__(self, store: Store, selection: Selection, kind: Format) -> None:
-        self._chunks: Generator[bytes, None, None] = exported(store, selection, kind)
+        self._chunks = _limited(store, selection, kind)
         name = f"{selection.device or selection.org}-{selection.level}.{kind}"
         headers = {
             "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
