@@ -2,6 +2,7 @@
 
 import threading
 from functools import lru_cache
+from time import monotonic
 from urllib.parse import unquote, urlsplit
 
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
@@ -10,6 +11,7 @@ from confluent_kafka.schema_registry.error import SchemaRegistryError
 from pipeline.errors import NotFound, Refused, Unavailable
 from pipeline.messages.writers import Writer
 
+UNKNOWN_FOR_SECONDS = 5
 _TIMEOUT_SECONDS = 5
 _CACHED_WRITERS = 1_000
 _MAX_REFERENCES = 50
@@ -37,13 +39,24 @@ class Registry:
         self._client = SchemaRegistryClient(config)
         self._stopping = stopping
         self._verdict = lru_cache(_CACHED_WRITERS)(self._writer_or_fault)
+        self._unknown: dict[int, str] = {}
+        self._unknown_until = 0.0
 
     def writer(self, schema_id: int) -> Writer:
         """Raises `Refused` for an id that is unknown or unreadable, and `Unavailable` in an outage.
 
-        An id's schema never changes, so it is fetched once. An unknown id is asked for again.
+        An id's schema never changes, so it is fetched once. An unknown id may be registered later, so it
+        is asked for again after at most `UNKNOWN_FOR_SECONDS`.
         """
-        verdict = self._verdict(schema_id)
+        if (now := monotonic()) >= self._unknown_until:
+            self._unknown, self._unknown_until = {}, now + UNKNOWN_FOR_SECONDS
+        if missing := self._unknown.get(schema_id):
+            raise NotFound(missing)
+        try:
+            verdict = self._verdict(schema_id)
+        except NotFound as refusal:
+            self._unknown[schema_id] = str(refusal)
+            raise
         if isinstance(verdict, str):
             raise Refused(f"schema {schema_id} cannot be read: {verdict}")
         return verdict

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pipeline.columns import Ints, as_numpy, encoded, offsets_of, stable_order
+from pipeline.columns import Ints, as_numpy, encoded, grouped, offsets_of, owners, stable_order
 from pipeline.errors import Refused
 from pipeline.messages.layouts import field_name
 from pipeline.messages.shapes import Shape
@@ -71,10 +71,36 @@ def _record(written: Shape, target: Target) -> Projection:
 
     def project(column: pa.Array) -> tuple[pa.Array, Faults]:
         fields = [step(column if at is None else column.field(field_name(at))) for at, step in steps]
-        values = pa.StructArray.from_arrays([values for values, _ in fields], fields=list(target.type))
+        columns = _without_nulls([values for values, _ in fields])
+        values = pa.StructArray.from_arrays(columns, fields=list(target.type))
         return values, [fault for _, faults in fields for fault in faults]
 
     return project
+
+
+def _without_nulls(fields: list[pa.Array]) -> list[pa.Array]:
+    """A key with only nulls in a record's maps becomes a NaN in its numbers, which validation counts."""
+    maps = {at: each for at, each in enumerate(fields) if pa.types.is_map(each.type)}
+    if not any(each.items.null_count for each in maps.values()):
+        return fields
+    rows = {at: owners(np.diff(as_numpy(each.offsets))) for at, each in maps.items()}
+    row = np.concatenate(list(rows.values()))
+    key, names = encoded(pa.concat_arrays([each.keys for each in maps.values()]))
+    present = np.concatenate([as_numpy(each.items.is_valid()) for each in maps.values()])
+    pair, first = grouped(row * len(names) + key)
+    absent = first[np.bincount(pair[present], minlength=len(first)) == 0]
+
+    def rebuilt(at: int) -> pa.Array:
+        kept = maps[at].items.is_valid()
+        owner, keys, items = rows[at][as_numpy(kept)], maps[at].keys.filter(kept), maps[at].items.filter(kept)
+        if pa.types.is_floating(items.type):
+            order = stable_order(owner := np.concatenate([owner, row[absent]]))
+            keys = pa.concat_arrays([keys, names.take(key[absent])]).take(order)
+            items = pa.concat_arrays([items, pa.array(np.full(len(absent), np.nan))]).take(order)
+        offsets = offsets_of(np.bincount(owner, minlength=len(maps[at]))).astype(np.int32)
+        return pa.MapArray.from_arrays(offsets, keys, items, maps[at].type)
+
+    return [rebuilt(at) if at in maps else each for at, each in enumerate(fields)]
 
 
 def _array(written: Shape, target: Target) -> Projection:
@@ -89,17 +115,12 @@ def _array(written: Shape, target: Target) -> Projection:
 
 def _map(written: Shape, target: Target) -> Projection:
     kind = target.type.item_type
-    no_value = pa.array([np.nan if pa.types.is_floating(kind) else None], kind)  # Validation counts a NaN.
+    no_value = pa.nulls(1, kind)  # The record that holds the map takes these out.
     items = projection(written.parts[0], Target(target.shape.parts[0], kind, f"{target.path}.*", no_value))
 
     def project(column: pa.Array) -> tuple[pa.Array, Faults]:
         (keys, key_faults), (values, faults) = _texts(column.keys), items(column.items)
-        offsets = column.offsets
-        if values.null_count:
-            present = values.is_valid()
-            offsets = pa.array(offsets_of(as_numpy(present))[as_numpy(offsets)], pa.int32())
-            keys, values = keys.filter(present), values.filter(present)
-        return pa.MapArray.from_arrays(offsets, keys, values, target.type), _of_owners(
+        return pa.MapArray.from_arrays(column.offsets, keys, values, target.type), _of_owners(
             key_faults + faults, column
         )
 

@@ -12,7 +12,7 @@ from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from pipeline.broker.config import producer_config
-from pipeline.broker.registry import Registry
+from pipeline.broker.registry import UNKNOWN_FOR_SECONDS, Registry
 from pipeline.clock import now_ms
 from pipeline.errors import Refused, Unavailable
 from pipeline.messages import wire
@@ -36,13 +36,17 @@ def details(values, writers):
     return [refusal.detail for refusal in decode(values, writers)[1]]
 
 
-def test_a_schema_is_fetched_once_and_an_unknown_id_again(server):
+def test_a_schema_is_fetched_once_and_an_unknown_id_again(server, monkeypatch):
+    monkeypatch.setattr("pipeline.broker.registry.monotonic", lambda: 0)
     writers = writers_of(server.url)
     values = [framed(schema_id, variant(), message()) for schema_id in (1, 2, 3)] * 50
     server.add(variant())
     server.add(variant({"org": None}))
     assert len(details(values, writers)) == 100
     server.add(variant())
+    assert len(details(values, writers)) == 100
+    assert len(server.requests) == 3
+    monkeypatch.setattr("pipeline.broker.registry.monotonic", lambda: UNKNOWN_FOR_SECONDS)
     assert len(details(values, writers)) == 50
     assert [path[-1] for path, _ in server.requests] == ["1", "2", "3", "3"]
 

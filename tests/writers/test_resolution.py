@@ -3,10 +3,13 @@
 import json
 import math
 
+import numpy as np
 import pytest
 
 from pipeline.errors import Refused
 from pipeline.messages import wire
+from pipeline.messages.decode import decode
+from pipeline.messages.validate import validate
 from pipeline.messages.writers import Writer
 from tests.writers.schemas import (
     NOW,
@@ -91,8 +94,25 @@ def test_a_null_is_no_value():
         message(record={"texts": None}, metadata={"via": "lora"}),
     )
     assert math.isnan(first["records"][0]["numbers"].pop("a"))
+    assert math.isnan(first["records"][0]["numbers"].pop("c"))
     assert first == message(record={"numbers": {"b": 2.0}, "texts": {"d": "x"}})
     assert second == message(metadata={"via": "lora"})
+
+
+def test_a_key_with_only_nulls_is_counted_once_as_skipped():
+    kinds = {"numbers": "double", "booleans": "boolean", "texts": "string", "json": "string"}
+    maps = {name: map_of(["null", kind]) for name, kind in kinds.items()}
+    schema = variant({"metadata": map_of(["null", "string"])}, maps)
+    data = [
+        message(record={"booleans": {"a": None}, "texts": {"b": None, "c": "x"}, "json": {"d": None}}),
+        message(metadata={"via": None}),
+        message(record={"numbers": {"a": None, "b": None}, "texts": {"a": "x", "b": None}}),
+    ]
+    messages, _ = decode([framed(1, schema, each) for each in data], lambda _: Writer([json.dumps(schema)]))
+    checked = validate(messages, np.full(3, NOW))
+    assert checked.refused == []
+    assert (checked.skipped.tolist(), checked.records.counts().tolist()) == ([3, 0, 1], [2, 1, 1])
+    assert messages["metadata"].to_pylist() == [[], [], []]
 
 
 def test_a_value_that_cannot_be_resolved_is_refused_alone():
