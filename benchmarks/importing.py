@@ -1,6 +1,7 @@
 """Rows a second from a file into Kafka, and the peak memory that it takes.
 
 A row has a time, one of 1,000 devices, 8 numbers and 1 text. Each run is a process of its own.
+In `messages.avro` each row is a `DeviceMessage`.
 No worker runs, so the time ends when Kafka has acknowledged every message.
 """
 
@@ -11,7 +12,9 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
+import fastavro
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
@@ -22,12 +25,25 @@ from pipeline.ingest.files.options import Options
 from pipeline.ingest.files.reader import read_file
 from pipeline.ingest.files.sending import send
 from pipeline.ingest.producer import Producer
+from pipeline.messages import wire
+from pipeline.messages.values import record_of
 from pipeline.settings import Settings
 from pipeline.store.receipts import new_receipt
 
-RUNS = (("csv", 1_000_000), ("csv", 10_000_000), ("jsonl", 1_000_000), ("parquet", 1_000_000))
+KINDS = ("csv", "jsonl", "json", "parquet", "avro", "messages.avro")
+RUNS = (*((kind, 1_000_000) for kind in KINDS), ("csv", 10_000_000))
 DEVICES = 1000
 PART_ROWS = 100_000
+ROW_SCHEMA = {
+    "type": "record",
+    "name": "Row",
+    "fields": [
+        {"name": "time", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+        {"name": "device", "type": "string"},
+        *({"name": f"sensor_{n}", "type": ["null", "double"]} for n in range(8)),
+        {"name": "state", "type": ["null", "string"]},
+    ],
+}
 
 
 def parts(rows: int) -> Iterator[pl.DataFrame]:
@@ -44,18 +60,37 @@ def parts(rows: int) -> Iterator[pl.DataFrame]:
         )
 
 
+def records(rows: int) -> Iterator[dict[str, Any]]:
+    for part in parts(rows):
+        yield from part.with_columns(pl.col("time").dt.epoch("ms")).iter_rows(named=True)
+
+
+def message_of(row: dict[str, Any]) -> dict[str, Any]:
+    ts, device = row.pop("time"), row.pop("device")
+    return {"org": "default", "device": device, "kind": "telemetry", "records": [record_of(ts, row)]}
+
+
 def write(path: Path, rows: int) -> None:
-    if path.suffix == ".parquet":
-        with pq.ParquetWriter(path, next(parts(1)).to_arrow().schema) as writer:
-            for part in parts(rows):
-                writer.write_table(part.to_arrow())
-        return
     with path.open("wb") as file:
-        for number, part in enumerate(parts(rows)):
-            if path.suffix == ".csv":
-                part.write_csv(file, include_header=number == 0)
-            else:
-                part.write_ndjson(file)
+        match path.name.partition(".")[2]:
+            case "csv":
+                for number, part in enumerate(parts(rows)):
+                    part.write_csv(file, include_header=number == 0)
+            case "jsonl":
+                for part in parts(rows):
+                    part.write_ndjson(file)
+            case "json":
+                for number, part in enumerate(parts(rows)):
+                    file.write((b"," if number else b"[") + part.write_json()[1:-1].encode())
+                file.write(b"]")
+            case "parquet":
+                with pq.ParquetWriter(file, next(parts(1)).to_arrow().schema) as writer:
+                    for part in parts(rows):
+                        writer.write_table(part.to_arrow())
+            case "avro":
+                fastavro.writer(file, ROW_SCHEMA, records(rows), "deflate")
+            case "messages.avro":
+                fastavro.writer(file, wire.SCHEMA, map(message_of, records(rows)), "deflate")
 
 
 def load(path: Path, settings: Settings) -> tuple[int, float, int]:

@@ -31,6 +31,8 @@ class Shape:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     logical_type: str = ""
     least_bytes: int = 1
+    scale: int = 0
+    """A decimal's digits after the point."""
 
     def walk(self) -> Iterator["Shape"]:
         yield self
@@ -47,7 +49,7 @@ class _TooLarge(Refused):
     pass
 
 
-def shape_of(texts: Sequence[str]) -> Shape:
+def shape_of(texts: Sequence[str], max_types: int = MAX_TYPES) -> Shape:
     """The last text is the schema; those before it define types that it names. Raises `Refused`."""
     named: dict[str, Any] = {}
     try:
@@ -55,8 +57,8 @@ def shape_of(texts: Sequence[str]) -> Shape:
             schema = fastavro.parse_schema(msgspec.json.decode(text), named)
         for recursions in _RECURSIONS[:-1]:
             with suppress(_TooLarge):
-                return _Unroller(named, recursions).shape(schema, ())
-        return _Unroller(named, _RECURSIONS[-1]).shape(schema, ())
+                return _Unroller(named, recursions, max_types).shape(schema, ())
+        return _Unroller(named, _RECURSIONS[-1], max_types).shape(schema, ())
     except (
         SchemaParseException,
         AttributeError,
@@ -69,7 +71,8 @@ def shape_of(texts: Sequence[str]) -> Shape:
 
 
 class _Unroller:
-    def __init__(self, named: dict[str, Any], recursions: int) -> None:
+    def __init__(self, named: dict[str, Any], recursions: int, max_types: int) -> None:
+        self._max_types = max_types
         self._named, self._recursions, self._types = named, recursions, 0
 
     def shape(self, schema: Any, parents: tuple[str, ...]) -> Shape:
@@ -85,6 +88,8 @@ class _Unroller:
         name = schema["name"] if kind in ("record", "enum", "fixed") else ""
         self._count(1, len(parents))
         shape = Shape(kind, name=name.rpartition(".")[2], logical_type=str(schema.get("logicalType", "")))
+        if shape.logical_type == "decimal" and isinstance(scale := schema.get("scale"), int):
+            shape = replace(shape, scale=scale)
 
         def parts(*schemas: Any) -> list[Shape]:
             return [self.shape(each, (*parents, name)) for each in schemas]
@@ -121,7 +126,7 @@ class _Unroller:
 
     def _count(self, types: int, depth: int) -> None:
         self._types += types
-        if self._types > MAX_TYPES:
-            raise _TooLarge(f"it has over {MAX_TYPES:,} types, with named ones counted at each use")
+        if self._types > self._max_types:
+            raise _TooLarge(f"it has over {self._max_types:,} types, with named ones counted at each use")
         if depth > MAX_DEPTH:
             raise _TooLarge(f"it nests types over {MAX_DEPTH} deep")

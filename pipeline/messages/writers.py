@@ -2,10 +2,11 @@
 
 import io
 import json
+import re
 import secrets
 import struct
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any
 
 import fastavro
@@ -26,18 +27,16 @@ REGISTRY_HEADER_BYTES = 5
 
 # The decoder takes bare bodies and ignores trailing bytes. So the header is read as two more fields, and a
 # number that no sender can guess is put after each value: it is found only if the body ends exactly there.
-_HEADER_TYPES = {len(wire.HEADER): ("long", "double"), REGISTRY_HEADER_BYTES: ("long", "float")}
+_HEADER_TYPES = {0: (), len(wire.HEADER): ("long", "double"), REGISTRY_HEADER_BYTES: ("long", "float")}
 _END = float(secrets.randbits(52))
 _END_BYTES = struct.pack("<d", _END)
-_READER = Target(shape_of([json.dumps(wire.SCHEMA)]), pa.struct(wire.ARROW_SCHEMA))
+READER = Target(shape_of([json.dumps(wire.SCHEMA)]), pa.struct(wire.ARROW_SCHEMA))
 
 
-class Writer:
-    """`texts` are as for `shape_of`. Raises `Refused` for a schema that is invalid or incompatible."""
+class Decoder:
+    """Reads values of any schema into columns of its layout."""
 
-    def __init__(self, texts: Sequence[str], header_bytes: int = REGISTRY_HEADER_BYTES) -> None:
-        shape = shape_of(texts)
-        self._project = projection(shape, _READER)
+    def __init__(self, shape: Shape, header_bytes: int = 0) -> None:
         self._header_bytes = header_bytes
         self._cells_per_value = layouts.cells_per_value(shape)
         self._cells_per_byte = layouts.cells_per_byte(shape)
@@ -47,31 +46,25 @@ class Writer:
         framed = Shape("record", [*map(Shape, _HEADER_TYPES[header_bytes]), shape, Shape("double")])
         # The decoder does not check text, so a string can stand for any bytes.
         self._framed = json.dumps(layouts.layout(framed, sized_tails=True)).replace('"bytes"', '"string"')
-        self._as_sent = fastavro.parse_schema(layouts.layout(shape))
-        self._with_sized_tails = fastavro.parse_schema(layouts.layout(shape, sized_tails=True))
-        if self._decoded([]) is None:
+        self._as_sent = _bit_exact(layouts.layout(shape))
+        self._with_sized_tails = _bit_exact(layouts.layout(shape, sized_tails=True))
+        if self.bodies([]) is None:
             raise Refused("the decoder cannot read its types")
 
     def cells(self, sizes: Ints) -> Ints:
         """The most cells of Arrow that values of these sizes can fill."""
         return (sizes * self._cells_per_byte).astype(np.int64) + self._cells_per_value
 
-    def columns(self, values: list[bytes]) -> tuple[pa.RecordBatch, Faults] | None:
-        """None if any value is malformed."""
-        if (bodies := self._decoded(values)) is None:
-            return None
-        messages, faults = self._project(bodies)
-        return pa.RecordBatch.from_arrays(messages.flatten(), schema=wire.ARROW_SCHEMA), faults
-
     def fault(self, value: bytes) -> str | None:
-        """What makes one value malformed. It may miss what `columns` finds, and never finds more."""
+        """What makes one value malformed. It may miss what `bodies` finds, and never finds more."""
         try:
             self._body(value)
         except Refused as refusal:
             return str(refusal)
         return None
 
-    def _decoded(self, values: list[bytes]) -> pa.Array | None:
+    def bodies(self, values: list[bytes]) -> pa.Array | None:
+        """None if any value is malformed."""
         try:
             if self._has_tails:
                 values = list(map(self._sized, values))
@@ -99,6 +92,28 @@ class Writer:
         rewritten.write(value[: self._header_bytes])
         fastavro.schemaless_writer(rewritten, self._with_sized_tails, self._body(value))
         return rewritten.getvalue()
+
+
+class Writer(Decoder):
+    """`texts` are as for `shape_of`. Raises `Refused` for a schema that is invalid or incompatible."""
+
+    def __init__(self, texts: Sequence[str], header_bytes: int = REGISTRY_HEADER_BYTES) -> None:
+        shape = shape_of(texts)
+        self._project = projection(shape, READER)
+        super().__init__(shape, header_bytes)
+
+    def columns(self, values: list[bytes]) -> tuple[pa.RecordBatch, Faults] | None:
+        """None if any value is malformed."""
+        if (bodies := self.bodies(values)) is None:
+            return None
+        messages, faults = self._project(bodies)
+        return pa.RecordBatch.from_arrays(messages.flatten(), schema=wire.ARROW_SCHEMA), faults
+
+
+def _bit_exact(layout: Any) -> Any:
+    """For fastavro. A float may stand for any four bytes, and Python would alter those of some NaNs."""
+    words = (json.dumps({"type": "fixed", "name": f"Word{n}", "size": 4}) for n in count())
+    return fastavro.parse_schema(json.loads(re.sub('"float"', lambda _: next(words), json.dumps(layout))))
 
 
 def _released() -> dict[bytes, Writer]:

@@ -161,3 +161,35 @@ def test_retention_is_explained_before_sending(read_text):
     assert result.reasons == {2: "too_old"}
     assert "older than the plan's 365 days" in result.notes
     assert "no history for 1 " in result.notes
+
+
+@pytest.mark.parametrize(
+    ("written", "options", "moment"),
+    [
+        ("2024-02-29 24:00:00", {}, "2024-03-01"),
+        ("2024-12-31T24:00:00.000+01:00", {}, "2024-12-31 23:00"),
+        ("24.03.2024 24:00", {}, "2024-03-25"),
+        ("Mar 24 2024 24:00", {}, "2024-03-25"),
+        ("2024-03-31 24:00", {"timezone": "Europe/Berlin"}, "2024-03-31 22:00"),
+        ("2024-03-21 24", {"time_format": "%Y-%m-%d %H"}, "2024-03-22"),
+    ],
+)
+def test_hour_24_is_the_end_of_the_day(read_text, written, options, moment):
+    assert read_text(table(written), **options).times == [ms(moment)]
+
+
+def test_no_time_follows_the_end_of_the_day(read_text):
+    clocks = ["23:00:00", "24:00:00", "24:00:01", "24:30:00", "24:00:00.5"]
+    result = read_text("date,time,v\n" + "".join(f"2024-03-21,{clock},1\n" for clock in clocks))
+    assert result.times == [ms("2024-03-21 23:00"), ms("2024-03-22")]
+    assert list(result.refused) == [4, 5, 6]
+
+
+def test_day_numbers_after_unnamed_row_numbers_ask_for_their_format(read_text):
+    text = '"date","t","lit"\n"1",45293.4375,23.18,1\n"2",45293.5,23.15,0\n'
+    with pytest.raises(Refused, match=r"'45293.4375' \(line 2\).*--time-format excel"):
+        read_text(text)
+    assert read_text(text, time_format="excel").rows == [
+        ("d", ms("2024-01-02 10:30"), {"t": 23.18, "lit": 1}),
+        ("d", ms("2024-01-02 12:00"), {"t": 23.15, "lit": 0}),
+    ]

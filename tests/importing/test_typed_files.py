@@ -181,3 +181,15 @@ def test_avro_messages_keep_their_kind_and_metadata(read_text):
 def test_avro_with_a_damaged_header_is_refused(read_text):
     with pytest.raises(Refused, match="Avro file cannot be read"):
         read_text(exported_messages().replace(b"avro.schema", b"avro.schemX"))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (json.dumps(FLAT)[:-1] + ",]", "a comma follows the last one"),
+        ("// readings\n" + json.dumps(FLAT, indent=2), "it starts with '// readings'"),
+    ],
+)
+def test_what_json_forbids_is_named(read_text, text, cause):
+    with pytest.raises(Refused, match=cause):
+        read_text(text)

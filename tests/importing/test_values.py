@@ -66,3 +66,14 @@ def test_each_doubt_is_said_with_its_line(read_text):
     assert "'a' keeps 1 of its values as text, such as 'ERR' (line 3)" in notes
     assert "'b' has no value in 1 of its cells, such as 'unknown' (line 3)" in notes
     assert "'c' is text, because of values such as '007' (line 3)" in notes
+
+
+def test_full_width_digits_and_a_trailing_minus(read_text):
+    wide = "21.5".translate({code: code + 0xFEE0 for code in range(0x21, 0x7F)})
+    rows = [("3.25-", "1.234,5-", "A7"), (wide, "2,5", "12-"), ("7-", "1-2-", wide)]
+    result = read_text("time;a;b;c\n" + "".join(f"2024-03-21;{';'.join(row)}\n" for row in rows), text=["c"])
+    assert result.values == [
+        {"a": -3.25, "b": -1234.5, "c": "A7"},
+        {"a": 21.5, "b": 2.5, "c": "12-"},
+        {"a": -7, "b": "1-2-", "c": wide},
+    ]

@@ -1,88 +1,119 @@
-"""Avro container files: of any record with a time, or of `DeviceMessage`s."""
+"""Avro container files: of any record with a time, or of `DeviceMessage`s.
 
+A block's records are an Avro array but for its two ends, so the workers' batch decoder reads whole blocks.
+"""
+
+import io
 import zlib
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import fastavro
-import msgspec
 import numpy as np
 import pyarrow as pa
-from fastavro.read import SchemaResolutionError
 from fastavro.schema import SchemaParseException
 
 from pipeline.columns import as_numpy, owners
 from pipeline.errors import Refused
-from pipeline.ingest.files.chunks import CHUNK_BYTES, STEP_ROWS, Chunk, Entries, Source
-from pipeline.ingest.files.json_files import chunks_of_items
+from pipeline.ingest.files.avro_columns import column_of
+from pipeline.ingest.files.chunks import CHUNK_BYTES, Chunk, Entries, RefusedRow, Source
+from pipeline.ingest.files.parquet import chunk_of_table
 from pipeline.messages import wire
+from pipeline.messages.limits import Reason
+from pipeline.messages.resolution import projection
+from pipeline.messages.shapes import Shape, shape_of
+from pipeline.messages.writers import READER, Decoder
 
-_DAMAGE = (
-    ValueError,
-    EOFError,
-    LookupError,
-    TypeError,
-    OverflowError,
-    zlib.error,
-    SchemaResolutionError,
-    SchemaParseException,
-)
-_encode = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+_MAX_TYPES = 50_000
+_MAX_CELLS = 1 << 24
+_DAMAGE = (ValueError, EOFError, LookupError, TypeError, OverflowError, zlib.error, SchemaParseException)
 
 
 def read_avro(path: Path) -> Source:
-    try:
-        with path.open("rb") as file:
-            schema = fastavro.reader(file).writer_schema
-    except _DAMAGE as error:
-        raise Refused(f"the Avro file cannot be read: {error}") from None
-    if isinstance(schema, dict) and schema.get("name", "").split(".")[-1] == wire.SCHEMA["name"]:
-        return Source("Avro, of whole messages", "message", _message_chunks(path))
-    # JSON can hold whatever a union gives, which a column cannot.
-    steps = (
-        ([_encode(row).decode() for row in rows], share) for rows, share in _steps(path, None, STEP_ROWS)
-    )
-    return Source("Avro", "record", chunks_of_items(steps))
+    with _explained(), path.open("rb") as file:
+        shape = shape_of([fastavro.block_reader(file).metadata["avro.schema"]], _MAX_TYPES)
+    if shape.name == wire.SCHEMA["name"]:
+        return Source("Avro, of whole messages", "message", _message_chunks(path, shape))
+    return Source("Avro", "record", _record_chunks(path, shape))
 
 
-def _steps(path: Path, schema: Any, rows: int) -> Iterator[tuple[list[Any], float]]:
-    size = path.stat().st_size
+@contextmanager
+def _explained() -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            records = fastavro.reader(file, schema)
-            while step := list(islice(records, rows)):
-                yield step, file.tell() / size
-    except _DAMAGE as error:
+        yield
+    except (*_DAMAGE, Refused) as error:
         raise Refused(f"the Avro file cannot be read: {error}") from None
 
 
-def _message_chunks(path: Path) -> Iterator[Chunk]:
-    parts: list[pa.RecordBatch] = []
+def _blocks(path: Path, decoder: Decoder) -> Iterator[tuple[list[bytes], float]]:
+    """A chunk's blocks, each as an array, and the share of the file that is read."""
+    arrays, size = list[bytes](), 0
+    with path.open("rb") as file:
+        for block in fastavro.block_reader(file):
+            if block.num_records:
+                fastavro.schemaless_writer(count := io.BytesIO(), "long", block.num_records)
+                records = block.bytes_.getbuffer()  # type: ignore[attr-defined]
+                arrays.append(b"".join([count.getvalue(), records, b"\0"]))
+                size += len(arrays[-1])
+                # Avro is denser than text, and an absent branch of a wide schema grows most when decoded.
+                if size >= CHUNK_BYTES // 2 or decoder.cells(np.array(size)) >= _MAX_CELLS:
+                    yield arrays, file.tell() / path.stat().st_size
+                    arrays, size = [], 0
+    if arrays:
+        yield arrays, 1
+
+
+def _decoded(path: Path, shape: Shape) -> Iterator[tuple[pa.Array, Chunk]]:
+    """Records in the decoder's layout, with a chunk that has only their numbers."""
+    if not shape.least_bytes:
+        raise Refused("its records are empty")
+    decoder, first = Decoder(Shape("array", [shape])), 1
+    for arrays, progress in _blocks(path, decoder):
+        if (blocks := decoder.bodies(arrays)) is None:
+            raise Refused(next(filter(None, map(decoder.fault, arrays)), "a block is malformed"))
+        yield blocks.values, Chunk(first + np.arange(len(blocks.values)), progress)
+        first += len(blocks.values)
+
+
+def _record_chunks(path: Path, shape: Shape) -> Iterator[Chunk]:
+    with _explained():
+        for decoded, chunk in _decoded(path, shape):
+            records = column_of(shape, decoded)
+            if not pa.types.is_struct(records.type):
+                raise Refused(f"it holds {shape!s:.200}, and not records of one type")
+            yield chunk_of_table(pa.record_batch(records.flatten(), records.type.names), chunk)
+
+
+def _message_chunks(path: Path, shape: Shape) -> Iterator[Chunk]:
     orgs: set[str] = set()
-    first, size = 1, 0
-    for step, progress in _steps(path, wire.PARSED_SCHEMA, STEP_ROWS // 16):  # A message can be 1 MiB.
-        parts.append(pa.RecordBatch.from_pylist(step, wire.ARROW_SCHEMA))
-        orgs.update(parts[-1]["org"].unique().to_pylist())
-        if len(orgs) > 1:
-            raise Refused(f"the file mixes organisations ({', '.join(sorted(orgs))}): import one at a time")
-        if (size := size + parts[-1].nbytes) >= CHUNK_BYTES:
-            yield _chunk(pa.concat_batches(parts), first, progress)
-            parts, first, size = [], first + sum(map(len, parts)), 0
-    if parts:
-        yield _chunk(pa.concat_batches(parts), first, 1)
+    with _explained():
+        project = projection(shape, READER)
+        for decoded, chunk in _decoded(path, shape):
+            messages, faults = project(decoded)
+            details = {row: detail for rows, detail in reversed(faults) for row in rows.tolist()}
+            chunk.refused = [
+                RefusedRow(int(chunk.line[row]), Reason.UNDECODABLE, why) for row, why in details.items()
+            ]
+            if details:
+                sound = np.delete(np.arange(len(messages)), list(details))
+                messages, chunk.line = messages.take(sound), chunk.line[sound]
+            orgs.update(messages.field("org").unique().to_pylist())
+            if len(orgs) > 1:
+                raise Refused(f"it mixes organisations ({', '.join(sorted(orgs))}): import one at a time")
+            yield _of_messages(pa.RecordBatch.from_struct_array(messages), chunk)
 
 
-def _chunk(messages: pa.RecordBatch, first: int, progress: float) -> Chunk:
+def _of_messages(messages: pa.RecordBatch, numbered: Chunk) -> Chunk:
     message = owners(as_numpy(messages["records"].value_lengths()))
     records = messages["records"].flatten()
     ts = records.field("ts").cast(pa.timestamp("ms", "UTC"))
     return Chunk(
-        np.add(message, first),
-        progress,
+        numbered.line[message],
+        numbered.progress,
         {"device": messages["device"].take(message), "ts": ts},
         values=[Entries.of_maps(records.field(name)) for name in ("numbers", "booleans", "texts")],
         json_values=[Entries.of_maps(records.field("json"))],
         envelopes=messages.select(["kind", "metadata"]).to_struct_array().take(message),
+        refused=numbered.refused,
     )

@@ -12,7 +12,7 @@ from pipeline.columns import Ints, Mask, as_numpy
 from pipeline.errors import Refused
 from pipeline.ingest.files.names import listed
 from pipeline.ingest.files.options import Options
-from pipeline.ingest.files.shapes import UNIT, WITH_UNIT, Shape, shapes_of
+from pipeline.ingest.files.shapes import UNIT, WITH_UNIT, Shape, respelled, shapes_of
 from pipeline.ingest.files.typed import Values
 from pipeline.messages.records import Points
 
@@ -112,7 +112,7 @@ class CellTypes:
         fate = self._fates.take(
             cells.points.key * _SHAPES + cells.shape.take(as_numpy(cells.points.value.indices))
         )
-        for each in np.flatnonzero(np.bincount(fate)):
+        for each in np.flatnonzero(np.bincount(fate)).tolist():
             points = cells.points.filter(fate == each)
             if each == _Fate.SKIP:
                 values.skipped += len(points)
@@ -191,9 +191,11 @@ def _is_numeric(counts: Ints, words: Ints) -> Mask:
 def _converted(text: pl.Series, fate: int) -> pa.Array:
     if fate == _Fate.BOOLEAN:
         return (text.str.len_bytes() == len("true")).to_arrow()
-    if fate in (_Fate.TEXT, _Fate.EXACT):
-        return (text.str.replace(UNIT, "") if fate == _Fate.EXACT else text).to_arrow().cast(pa.string())
-    return _numbers(text, comma=fate == _Fate.WITH_COMMA)
+    if fate == _Fate.TEXT:
+        return text.to_arrow().cast(pa.string())
+    if fate == _Fate.EXACT:
+        return respelled(text).str.replace(UNIT, "").to_arrow().cast(pa.string())
+    return _numbers(respelled(text), comma=fate == _Fate.WITH_COMMA)
 
 
 def _numbers(text: pl.Series, comma: bool) -> pa.Array:

@@ -28,6 +28,7 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ":
 _SAMPLE_LINES = 500
 _SNIFFED_LINES = 50
 _ROWS = pa.list_(pa.string())
+_PADDING = "\0" + "".join(filter(str.isspace, map(chr, range(0x3001))))
 _SPREADSHEET_ERROR = r"^#(#+|[A-Z/0]+[!?]?)$"
 
 
@@ -133,7 +134,7 @@ class _Cells:
     """Rows of any width."""
 
     def __init__(self, rows: pa.ListArray) -> None:
-        self._text = pc.utf8_trim(pc.utf8_trim_whitespace(rows.values), "\0")
+        self._text = pc.utf8_trim(rows.values, _PADDING)
         self._start = as_numpy(rows.offsets)[:-1]
         self._width = as_numpy(rows.value_lengths())
         used = np.flatnonzero(as_numpy(pc.binary_length(self._text)))
@@ -161,7 +162,11 @@ class _Cells:
     def chunk(self, rows: Ints, line: Ints, header: Header, progress: float) -> Chunk:
         fits = (self._width[rows] >= header.least_width) & (self.filled[rows] <= len(header.names))
         refused = [
-            RefusedRow(n, Reason.INVALID, f"the row has {width} fields, and the table {len(header.names)}")
+            RefusedRow(
+                n,
+                Reason.INVALID,
+                f"the row has {width} field{'s' * (width != 1)}, and the table {len(header.names)}",
+            )
             for n, width in zip(line[rows[~fits]].tolist(), self._width[rows[~fits]].tolist(), strict=True)
         ]
         rows = rows[fits]

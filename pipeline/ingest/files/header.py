@@ -75,7 +75,11 @@ def find_header(rows: Rows, options: Options) -> Header:
     if passed := [n for n in rows if n < data_line and n != line]:
         notes.append(f"Not data: line{'s' * (len(passed) > 1)} {_ranges(passed)}.")
 
-    counts_rows = place > 0 and _is_row_number([row[0] for row in data])
+    counts_rows = _is_row_number([row[0] for row in data])
+    if counts_rows and not timed and len(cells) == width - 1 and any(row[-1] for row in data):
+        # The times are in a form that needs --time-format, so only their name shows where they are.
+        place = next((at + 1 for at, cell in enumerate(cells) if is_time_name(cell)), 0)
+    counts_rows &= place > 0
     is_shifted = len(cells) == width - 1 and (counts_rows or (place > 0 and is_time_name(cells[place - 1])))
     if is_shifted and not any(is_time_name(cell) for cell in cells[place : place + 1]):
         cells = ["", *cells]  # R writes no name above its row names.

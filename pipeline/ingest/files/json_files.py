@@ -18,14 +18,13 @@ from pipeline.columns import Ints, as_numpy, encoded, offsets_of, owners, spans
 from pipeline.errors import Refused
 from pipeline.ingest.files import duck
 from pipeline.ingest.files.chunks import CHUNK_BYTES, STEP_ROWS, Chunk, Entries, RefusedRow, Source
-from pipeline.ingest.files.names import TIME, plain_name
+from pipeline.ingest.files.names import TIME, VALUES, plain_name
 from pipeline.ingest.files.options import Options
 from pipeline.messages.limits import Reason
 
 _MAX_ITEM_BYTES = 32 << 20
 _CACHED_OBJECTS = 128  # So few stay in the processor's cache until they are taken apart.
 _END = b"\0"  # JSON cannot hold it.
-_VALUES = ["values", "fields"]  # Tidemark's and ThingsBoard's; Telegraf's.
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _TEXT_OR_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')
@@ -43,6 +42,8 @@ def read_json(path: Path, head: str, options: Options, scratch: Path) -> Source:
     is_array = starts[0].startswith("[")
     if whole and len(starts) > 1 and not is_array and not starts[0].endswith(("[", "{")):
         return Source("JSON Lines", "line", _line_chunks(path, options))
+    if not starts[0].startswith(("[", "{")):
+        raise Refused(f"the file is not valid JSON: it starts with {starts[0][:40]!r}")
     with (
         path.open(encoding=options.encoding) as file,
         (scratch / "items.json").open("w", encoding="utf-8") as copy,
@@ -51,10 +52,10 @@ def read_json(path: Path, head: str, options: Options, scratch: Path) -> Source:
     return Source("JSON", "item", _item_chunks(Path(copy.name), is_array))
 
 
-def chunk_of_objects(texts: Sequence[str], line: Ints, progress: float) -> Chunk:
+def _chunk_of_objects(texts: Sequence[str], line: Ints, progress: float) -> Chunk:
     members, faults = _members(texts)
     refused = [RefusedRow(int(line[row]), Reason.UNDECODABLE, fault) for row, fault in faults.items()]
-    nested = members.called(_VALUES)
+    nested = members.called(VALUES)
     nested[nested] = as_numpy(pc.starts_with(members.value.take(np.flatnonzero(nested)), "{"))
     values, inner_faults = _members(members.value.take(np.flatnonzero(nested)).to_pylist())
     outer = members.row[nested]
@@ -127,11 +128,11 @@ def _line_chunks(path: Path, options: Options) -> Iterator[Chunk]:
         while lines := file.readlines(CHUNK_BYTES):
             filled = np.flatnonzero(~np.fromiter(map(str.isspace, lines), bool))
             texts = list(map(lines.__getitem__, filled.tolist()))
-            yield chunk_of_objects(texts, first + filled, raw.tell() / size)
+            yield _chunk_of_objects(texts, first + filled, raw.tell() / size)
             first += len(lines)
 
 
-def chunks_of_items(steps: Iterator[tuple[list[str], float]]) -> Iterator[Chunk]:
+def _chunks_of_items(steps: Iterator[tuple[list[str], float]]) -> Iterator[Chunk]:
     """Number objects that come a few at a time, each lot with the share of the file that is read."""
     texts: list[str] = []
     first, size = 1, 0
@@ -139,9 +140,9 @@ def chunks_of_items(steps: Iterator[tuple[list[str], float]]) -> Iterator[Chunk]
         texts += step
         size += sum(map(len, step))
         if size >= CHUNK_BYTES:
-            yield chunk_of_objects(texts, first + np.arange(len(texts)), progress)
+            yield _chunk_of_objects(texts, first + np.arange(len(texts)), progress)
             texts, first, size = [], first + len(texts), 0
-    yield chunk_of_objects(texts, first + np.arange(len(texts)), 1)
+    yield _chunk_of_objects(texts, first + np.arange(len(texts)), 1)
 
 
 def _item_chunks(path: Path, is_array: bool) -> Iterator[Chunk]:
@@ -161,11 +162,12 @@ def _item_chunks(path: Path, is_array: bool) -> Iterator[Chunk]:
                 yield texts, min(read / size, 1)
 
     try:
-        yield from chunks_of_items(steps())
+        yield from _chunks_of_items(steps())
     except (duckdb.InvalidInputException, OSError, msgspec.DecodeError) as error:
         if "maximum_object_size" in str(error):
             raise Refused(f"one JSON value is over {_MAX_ITEM_BYTES >> 20} MiB: use JSON Lines") from None
         cause = str(error).splitlines()[0].replace(f' in file "{path}"', "").split("Error: ", 1)[-1]
+        cause = cause.replace("input length is 0", "a value is missing, or a comma follows the last one")
         raise Refused(f"the file is not valid JSON: {cause}") from None
 
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,7 +14,8 @@ from pipeline.ingest.files.chunks import Chunk
 from pipeline.ingest.files.names import is_time_name, listed, plain_name
 from pipeline.ingest.files.options import Options
 from pipeline.ingest.files.time_formats import CLOCK, is_epoch, is_written_time
-from pipeline.ingest.files.typed import texts_of_json
+from pipeline.ingest.files.typed import by_type, texts_of_json
+from pipeline.messages.records import Points
 
 _SAMPLE_ROWS = 50
 _MIDNIGHT = r"[T ]00:00(:00(\.0+)?)?$"
@@ -34,9 +36,25 @@ class Layout:
 def column_of(chunk: Chunk, name: str) -> pa.Array:
     """A column that has a role. JSON's strings and numbers both come as plain text."""
     if name in chunk.columns:
-        return chunk.columns[name]
+        column = chunk.columns[name]
+        return _text_of_union(column) if pa.types.is_union(column.type) else column
     member = chunk.member(name)
     return pc.coalesce(texts_of_json(member), pc.if_else(pc.equal(member, "null"), None, member))
+
+
+def _text_of_union(column: pa.UnionArray) -> pa.Array:
+    """Null where a value is a list or an object."""
+    rows = np.arange(len(column))
+    texts = [
+        replace(
+            part,
+            value=pa.nulls(len(part), pa.string())
+            if pa.types.is_nested(part.value.type)
+            else part.value.cast(pa.string()),
+        )
+        for part in by_type(Points(rows, rows, column))
+    ]
+    return Points.merged(texts).value
 
 
 def text_of(chunk: Chunk, name: str) -> pa.Array:

@@ -21,6 +21,7 @@ KEY = (
     "name",
     "topic",
 )
+VALUES = ("values", "fields")  # Tidemark's and ThingsBoard's; Telegraf's.
 ABOUT_VALUE = ("unit", "units", "quality", "tags")
 
 INFLUX_KEY, INFLUX_VALUE = "_field", "_value"

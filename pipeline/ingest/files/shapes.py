@@ -32,6 +32,8 @@ WITH_UNIT = len(Shape)
 """Added to the shape of a number that a unit follows."""
 UNIT = r"(?:\s*[%°]|\s+[\p{L}℃℉])[\p{L}/²³%]{0,7}$"
 
+_FULL_WIDTH = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789.,+-"}
+_RESPELLED = f"[{''.join(_FULL_WIDTH)}]|[0-9]-$"
 _SIGN = "[-+−]?"
 _POWER = "(?:[eE][-+]?[0-9]+)?"
 _FIRST = _SIGN + "[1-9][0-9]{0,2}"
@@ -63,6 +65,10 @@ _PATTERNS = [
 def shapes_of(cells: pl.Series, missing: Sequence[str]) -> tuple[Ints, pl.Series]:
     """Each cell's shape, and the units of those that are `WITH_UNIT`."""
     shapes = _match(cells)
+    odd = np.flatnonzero(shapes >= Shape.IDENTIFIER)
+    odd = odd[cells.gather(odd).str.contains(_RESPELLED).to_numpy()]
+    again = _match(respelled(cells.gather(odd)))
+    shapes[odd] = np.where(again < Shape.BOOLEAN, again, shapes[odd])
     if missing:
         shapes[_is_missing(cells, missing).to_numpy()] = Shape.NOTHING
     rows = np.flatnonzero(shapes == Shape.WORDS)
@@ -71,6 +77,13 @@ def shapes_of(cells: pl.Series, missing: Sequence[str]) -> tuple[Ints, pl.Series
     rows, bare = rows[bare < Shape.BOOLEAN], bare[bare < Shape.BOOLEAN]
     shapes[rows] = bare + WITH_UNIT
     return shapes, cells.gather(rows).str.extract(f"({UNIT})").str.strip_chars()
+
+
+def respelled(numbers: pl.Series) -> pl.Series:
+    """With ASCII for full-width digits and marks, and a minus that follows the number put before it."""
+    if not numbers.str.contains(_RESPELLED).any():
+        return numbers
+    return numbers.str.replace_many(_FULL_WIDTH).str.replace("^([0-9].*[0-9]|[0-9])-$", "-$1")
 
 
 def _is_missing(cells: pl.Series, missing: Sequence[str]) -> pl.Series:

@@ -16,7 +16,7 @@ from pipeline.ingest.files.layout import Layout, text_of, time_of
 from pipeline.ingest.files.names import INFLUX_EXTRAS, INFLUX_VALUE
 from pipeline.ingest.files.options import Options
 from pipeline.ingest.files.times import TimeColumn, Times
-from pipeline.ingest.files.typed import Values, texts_of_json
+from pipeline.ingest.files.typed import Values, by_type, texts_of_json
 from pipeline.messages.records import Points
 
 MAX_FILE_KEYS = 200_000
@@ -104,10 +104,12 @@ class Survey:
             is_text = as_numpy(texts.is_valid())
             loose.append(replace(points, value=texts).filter(is_text))
             values.add_json(points.filter(~is_text))
-        elif column.type in (pa.string(), pa.large_string(), pa.string_view()):
-            loose.append(replace(points, value=points.value.cast(pa.string())))
-        else:
-            self._add_typed(name, points, values)
+            return
+        for branch in by_type(points):
+            if branch.value.type in (pa.string(), pa.large_string(), pa.string_view()):
+                loose.append(replace(branch, value=branch.value.cast(pa.string())))
+            else:
+                self._add_typed(name, branch, values)
 
     def _keep_series_apart(self, chunk: Chunk, devices: pa.Array, key: Ints) -> None:
         """InfluxDB's tags tell series apart, so dropping one that varies would mix their readings."""
@@ -145,7 +147,7 @@ class Survey:
     def _add_typed(self, name: str, points: Points, values: Values) -> None:
         try:
             values.add(points)
-        except (pa.ArrowException, TypeError):
+        except (pa.ArrowException, TypeError, ValueError, OverflowError):
             raise Refused(f"column {name!r} holds {points.value.type}: leave it out with --ignore") from None
 
     def _devices(self, chunk: Chunk) -> pa.Array:

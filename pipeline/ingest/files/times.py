@@ -23,6 +23,7 @@ _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _NUMBER = r"^(?:-?[0-9]+(?:[.,][0-9]+)?|[0-9]\.[0-9]{9,}[eE]\+?[0-9]+)$"
 _OTHER_FRACTION = r"([ T][0-9]{1,2}:[0-9]{2}:[0-9]{2})[,:]([0-9])"
 _UNUSUAL = "[\u202f\u00a0]|:[0-9]{2}:[0-9]{2}[,:]"
+_END_OF_DAY = r"^(.*[ T_])24((?:[:.]?00){0,2}(?:\.0+)?(?:[^0-9.:].*)?)$"
 _UNREAD = np.iinfo(np.int64).min
 _YEAR_1000_US = -30_610_224_000_000_000
 _MAX_FORMATS = 32
@@ -208,10 +209,18 @@ def _parse(text: pl.Series, time_format: str | None) -> pl.Series:
     if re.search("%[HI]", time_format) and "%M" not in time_format:  # Polars takes no hour without a minute.
         text, time_format = text + " 0", time_format + " %M"
     lenient = re.sub(r"%S(?!%\.f|.?%f)", "%S%.f", time_format)
-    try:
-        us = text.str.to_datetime(lenient, time_unit="us", strict=False, cache=False).to_physical()
-    except pl.exceptions.PolarsError as error:
-        raise Refused(f"--time-format {time_format!r}: {str(error).splitlines()[0]}") from None
+
+    def parsed(text: pl.Series) -> pl.Series:
+        try:
+            return text.str.to_datetime(lenient, time_unit="us", strict=False, cache=False).to_physical()
+        except pl.exceptions.PolarsError as error:
+            raise Refused(f"--time-format {time_format!r}: {str(error).splitlines()[0]}") from None
+
+    us = parsed(text)
+    if us.null_count() > text.null_count():
+        rows = us.is_null().arg_true()
+        if len(rows := rows.filter(text.gather(rows).str.contains(_END_OF_DAY))):
+            us.scatter(rows, parsed(text.gather(rows).str.replace(_END_OF_DAY, "${1}00${2}")) + _DAY_US)
     return us.set(us < _YEAR_1000_US, None)  # %Y also takes two digits.
 
 

@@ -15,6 +15,7 @@ from pipeline.messages.records import Points
 
 MAP_TYPES = {"numbers": pa.float64(), "booleans": pa.bool_(), "texts": pa.string(), "json": pa.string()}
 JSON_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
+_ESCAPED = ['"', "\\", *map(chr, range(0x20))]
 _decode_text = msgspec.json.Decoder(str).decode
 _encode = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
@@ -27,6 +28,10 @@ class Values:
 
     def add(self, points: Points) -> None:
         """Add values of any Arrow type. Raises `pa.ArrowInvalid` for bytes that are not text."""
+        if pa.types.is_union(points.value.type):
+            for branch in by_type(points):
+                self.add(branch)
+            return
         points = self._keep(points, as_numpy(points.value.is_valid()))
         kind = points.value.type
         if not len(points):
@@ -82,6 +87,15 @@ class Values:
         return points.filter(keep)
 
 
+def by_type(points: Points) -> list[Points]:
+    """The points of each branch of a union, or else all of them."""
+    if not pa.types.is_union(points.value.type):
+        return [points]
+    branches = as_numpy(points.value.type_codes)
+    parts = {at: points.filter(branches == at) for at in range(points.value.type.num_fields)}
+    return [replace(part, value=part.value.field(at).take(part.value.offsets)) for at, part in parts.items()]
+
+
 def _sorted_json(values: pa.Array) -> list[tuple[str | None, Mask, pa.Array]]:
     """Each map's name, or None for no value; the values that belong in it; and all values in its type."""
     text = pl.Series(values)
@@ -108,7 +122,8 @@ def texts_of_json(values: pa.Array) -> pa.Array:
     is_quoted = pc.starts_with(values, '"').fill_null(False)
     quoted = values.filter(is_quoted)
     texts = pc.utf8_slice_codeunits(quoted, 1, -1)
-    is_escaped = (~pl.Series(quoted).str.contains(r'^"[^"\\\x00-\x1f]*"$')).to_arrow()
+    is_closed = pc.and_(pc.ends_with(quoted, '"'), pc.not_equal(quoted, '"'))
+    is_escaped = pc.or_(pl.Series(texts).str.contains_any(_ESCAPED).to_arrow(), pc.invert(is_closed))
     if is_escaped.true_count:
         codes, escaped = encoded(quoted.filter(is_escaped))
         unescaped = pa.array(map(_unescape, escaped.to_pylist()), pa.string())
