@@ -202,3 +202,15 @@ def test_another_encoding_is_named_not_guessed(read_text):
 def test_a_file_that_cannot_be_read_says_why(read_text, content, options, cause):
     with pytest.raises(Refused, match=cause):
         read_text(content, **options)
+
+
+def test_joined_files_each_with_a_byte_order_mark(read_text):
+    result = read_text('\ufeff"time",a,b\n2024-03-21,1,2\n\ufeff"time",b,a\n2024-03-22,3,4\n\x1a')
+    assert (result.values, result.refused) == ([{"a": 1, "b": 2}, {"a": 4, "b": 3}], {})
+
+
+def test_cells_wrapped_for_a_spreadsheet(read_text):
+    result = read_text('time,device,serial,sum\n2024-03-21,="007",="00420",="a"&"b"\n', device=None)
+    assert [(device, values) for device, _, values in result.rows] == [
+        ("007", {"serial": "00420", "sum": '="a"&"b"'})
+    ]

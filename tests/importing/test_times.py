@@ -193,3 +193,26 @@ def test_day_numbers_after_unnamed_row_numbers_ask_for_their_format(read_text):
         ("d", ms("2024-01-02 10:30"), {"t": 23.18, "lit": 1}),
         ("d", ms("2024-01-02 12:00"), {"t": 23.15, "lit": 0}),
     ]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "Fri Mar 01 2024 15:05:06 GMT+0100 (Central European Standard Time)",
+        "2024-03-01 15:05:06 +0100 CET",
+        "2024-03-01T15:05:06+01:00[Europe/Berlin]",
+        "2024-03-01T14:05:06Z[UTC]",
+        "Fri Mar  1 14:05:06 2024",
+        "Fri Mar 1 14:05:06 UTC 2024",
+        "2024-03-01 2:05:06 p.\u00a0m.",
+        "2024年3月1日 14:05:06",
+        "[2024-03-01 14:05:06]",
+        "'2024-03-01 14:05:06'",
+    ],
+)
+def test_times_as_programs_print_them(read_text, written):
+    assert read_text(f"when,v\n{written},1\n").times == [ms("2024-03-01 14:05:06")]
+
+
+def test_a_format_may_spell_out_what_stands_around_a_time(read_text):
+    assert read_text(table("[2024-03-01]"), time_format="[%Y-%m-%d]").times == [ms("2024-03-01")]

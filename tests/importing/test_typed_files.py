@@ -193,3 +193,13 @@ def test_avro_with_a_damaged_header_is_refused(read_text):
 def test_what_json_forbids_is_named(read_text, text, cause):
     with pytest.raises(Refused, match=cause):
         read_text(text)
+
+
+@pytest.mark.parametrize("line", ["{},\n", "\ufeff{}\n"])
+def test_json_lines_with_commas_or_marks_between(read_text, line):
+    result = read_text("".join(line.format(json.dumps({"ts": T + n, "v": n})) for n in range(3)))
+    assert (result.values, result.refused) == ([{"v": n} for n in range(3)], {})
+
+
+def test_mongodb_dates(read_text):
+    assert read_text(json.dumps([{"at": {"$date": "2024-03-01T10:00:00Z"}, "v": 1}])).times == [T]

@@ -77,3 +77,9 @@ def test_full_width_digits_and_a_trailing_minus(read_text):
         {"a": 21.5, "b": 2.5, "c": "12-"},
         {"a": -7, "b": "1-2-", "c": wide},
     ]
+
+
+def test_what_windows_programs_print_for_no_number(read_text):
+    cells = ["1.5", "1.#INF", "-1.#IND00", "-nan(ind)", "1.#QNAN"]
+    result = read_text("time,v\n" + "".join(f"2024-03-21,{cell}\n" for cell in cells))
+    assert (result.values, result.facts.skipped_values) == ([{"v": 1.5}], 4)

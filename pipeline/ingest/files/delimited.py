@@ -8,7 +8,7 @@ import csv
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 
 import duckdb
@@ -28,7 +28,7 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ":
 _SAMPLE_LINES = 500
 _SNIFFED_LINES = 50
 _ROWS = pa.list_(pa.string())
-_PADDING = "\0" + "".join(filter(str.isspace, map(chr, range(0x3001))))
+_PADDING = "\0\x1a" + "".join(filter(str.isspace, map(chr, range(0x3001))))
 _SPREADSHEET_ERROR = r"^#(#+|[A-Z/0]+[!?]?)$"
 
 
@@ -78,6 +78,7 @@ def _separator(lines: list[str], options: Options, scratch: Path) -> str:
 
 def _split(lines: Iterator[str], delimiter: str) -> Iterator[tuple[pa.ListArray, Ints, list[RefusedRow]]]:
     """Rows of cells, the line on which each starts, and the lines whose quotes are broken."""
+    lines = map(str.removeprefix, lines, repeat("\ufeff"))  # Files that were joined each bring their mark.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     parts: list[pa.ListArray] = []
     starts: list[Ints] = []
@@ -135,6 +136,8 @@ class _Cells:
 
     def __init__(self, rows: pa.ListArray) -> None:
         self._text = pc.utf8_trim(rows.values, _PADDING)
+        if b"=" in rows.values.buffers()[2].to_pybytes():  # `="007"` keeps a spreadsheet off the zeros.
+            self._text = pc.replace_substring_regex(self._text, '^="([^"]*)"$', r"\1")
         self._start = as_numpy(rows.offsets)[:-1]
         self._width = as_numpy(rows.value_lengths())
         used = np.flatnonzero(as_numpy(pc.binary_length(self._text)))

@@ -38,7 +38,7 @@ def is_json(head: str) -> bool:
 
 def read_json(path: Path, head: str, options: Options, scratch: Path) -> Source:
     starts = [line.strip() for line in islice(filter(str.strip, head.split("\n")), 3)]
-    whole = sum(line.startswith("{") and line.endswith("}") for line in starts)
+    whole = sum(line.startswith("{") and line.endswith(("}", "},")) for line in starts)
     is_array = starts[0].startswith("[")
     if whole and len(starts) > 1 and not is_array and not starts[0].endswith(("[", "{")):
         return Source("JSON Lines", "line", _line_chunks(path, options))
@@ -100,8 +100,10 @@ def _objects(texts: Sequence[str], first: int, faults: dict[int, str]) -> list[d
             objects.extend(decoded)
         except (msgspec.DecodeError, RecursionError):
             try:
+                # Files that were joined each bring their mark, and loggers end lines with a comma.
+                text = texts[len(objects)].removeprefix("\ufeff").rstrip().removesuffix(",")
                 # Python's own `json` writes NaN and Infinity, which are no value.
-                finite = _TEXT_OR_NOT_FINITE.sub(lambda found: found[1] or "null", texts[len(objects)])
+                finite = _TEXT_OR_NOT_FINITE.sub(lambda found: found[1] or "null", text)
                 objects.append(_decode_object(finite))
             except (msgspec.DecodeError, RecursionError) as error:
                 faults[first + len(objects)] = f"not a JSON object: {error}"

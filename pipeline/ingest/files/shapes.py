@@ -43,7 +43,7 @@ _PATTERNS = [
     (Shape.POINT_OR_THOUSANDS, _FIRST + r"\.[0-9]{3}"),
     (Shape.POINT, _SIGN + r"(?:[0-9]+\.[0-9]*|\.[0-9]+)" + _POWER),
     (Shape.INTEGER, r"[-−]?(?:0|[1-9][0-9]{0,14})|\+[0-9]{1,7}|[-−][0-9]{1,15}|-?[0-9]+e[0-9]{1,2}"),
-    (Shape.NOTHING, r"(?i)|null|[-+]?(?:nan|inf|infinity|∞)"),
+    (Shape.NOTHING, r"(?i)|null|[-+]?(?:nan|inf|infinity|∞|nan\(s?[a-z]+\)|1\.#(?:inf|ind|[qs]nan)0*)"),
     (Shape.CODE, r"[0+][0-9]+|[0-9]+[eE][0-9]+"),
     (Shape.LONG_INTEGER, "-?[1-9][0-9]+"),
     (Shape.EXPONENT, _SIGN + "[0-9]+" + _POWER),

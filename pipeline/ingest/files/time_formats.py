@@ -9,6 +9,23 @@ SPREADSHEET = "excel"
 ORDERS = ("day first", "month first", "year first")
 CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?\s*(Z|[-+]\d\d:?\d\d)?", re.IGNORECASE)
 
+# Each pattern is for both Python and Polars.
+RESPELLINGS = {"[\u202f\u00a0]": " ", r"([ T][0-9]{1,2}:[0-9]{2}:[0-9]{2})[,:]([0-9])": r"\1.\2"}
+"""Spellings of a time for which strftime has no code."""
+DRESSINGS = {
+    r"^[\['](.*)[\]']$": r"\1",
+    r'^\{ ?"\$date": ?"(.*)" ?\}$': r"\1",  # MongoDB
+    # JavaScript, Java and Go name the zone after its offset.
+    r"(:[0-9.]+ ?(?:GMT)?(?:Z|[-+][0-9]{2}:?[0-9]{2}))(?: \(.*\)|\[.*\]| [A-Z]{3,5})$": r"\1",
+    r"([0-9] ?[aApP])\. ?[mM]\.?": r"\1m",
+    r"^([0-9]{4})[年년] ?([0-9]+)[月월] ?([0-9]+)[日일]": r"\1-\2-\3",
+    # C's ctime and the date command put the year last.
+    r"^([A-Z][a-z]{2} [A-Z][a-z]{2}) +([0-9]+) ([0-9:.]{8,}(?: UTC| GMT)?) ([0-9]{4})$": r"\1 \2 \4 \3",
+}
+"""What programs put in or around a time. A --time-format accounts for these itself."""
+
+_DRESSED = re.compile("|".join(RESPELLINGS | DRESSINGS))
+_SHORTEST, _LONGEST = len("1.2.24"), 200
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIME = re.compile(
     rf"""(?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ )?
@@ -62,7 +79,13 @@ def is_written_time(text: str, time_format: str | None) -> bool:
             return bool(datetime.strptime(text, time_format))  # noqa: DTZ007
         except (ValueError, re.error):
             pass
-    found = _TIME.fullmatch(re.sub(r"([ T]\d\d?:\d\d:\d\d)[,:](?=\d)", r"\1.", " ".join(text.split())))
+    text = " ".join(text.split())
+    if not _SHORTEST <= len(text) <= _LONGEST:
+        return False
+    if _DRESSED.search(text):
+        for pattern, plain in (RESPELLINGS | DRESSINGS).items():
+            text = re.sub(pattern, plain, text)
+    found = _TIME.fullmatch(text)
     # `1.2.3` is a version.
     return bool(found and (found["gap"] or len(found["a"]) == 4 or len(found["c"]) > 1))
 

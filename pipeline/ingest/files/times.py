@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from pipeline.columns import Ints
 from pipeline.errors import Refused
-from pipeline.ingest.files.time_formats import ORDERS, SPREADSHEET, formats_of
+from pipeline.ingest.files.time_formats import DRESSINGS, ORDERS, RESPELLINGS, SPREADSHEET, formats_of
 from pipeline.messages.limits import MIN_TIMESTAMP_MS
 
 _SPREADSHEET_EPOCH_DAYS = 25_569
@@ -21,8 +21,6 @@ _UNIT_STARTS = MIN_TIMESTAMP_MS * np.array([1e-3, 1, 1e3, 1e6])
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 # A spreadsheet that shows 1.70929E+12 has thrown the rest away.
 _NUMBER = r"^(?:-?[0-9]+(?:[.,][0-9]+)?|[0-9]\.[0-9]{9,}[eE]\+?[0-9]+)$"
-_OTHER_FRACTION = r"([ T][0-9]{1,2}:[0-9]{2}:[0-9]{2})[,:]([0-9])"
-_UNUSUAL = "[\u202f\u00a0]|:[0-9]{2}:[0-9]{2}[,:]"
 _END_OF_DAY = r"^(.*[ T_])24((?:[:.]?00){0,2}(?:\.0+)?(?:[^0-9.:].*)?)$"
 _UNREAD = np.iinfo(np.int64).min
 _YEAR_1000_US = -30_610_224_000_000_000
@@ -144,11 +142,7 @@ class TimeColumn:
 
     def _written(self, text: pl.Series, wanted: pl.Series, line: Ints) -> Times:
         rows = np.flatnonzero(wanted.to_numpy())
-        left = text.gather(rows)
-        if left.str.contains(_UNUSUAL).any():
-            left = left.str.replace_many(["\u202f", "\u00a0"], [" ", " "]).str.replace(
-                _OTHER_FRACTION, "$1.$2"
-            )
+        left = _rewritten(text.gather(rows), RESPELLINGS if self._given else RESPELLINGS | DRESSINGS)
         us = {order: np.full(len(text), _UNREAD) for order in ORDERS}
         zoned = np.zeros(len(text), bool)
         tried: set[_Formats] = set()
@@ -197,6 +191,13 @@ class TimeColumn:
 
     def _cite(self, text: pl.Series, line: Ints, row: int) -> str:
         return f"{text[row][:40]!r} ({self._place} {line[row]})"
+
+
+def _rewritten(text: pl.Series, rules: dict[str, str]) -> pl.Series:
+    if text.str.contains("|".join(rules)).any():
+        for pattern, plain in rules.items():
+            text = text.str.replace_all(pattern, re.sub(r"\\(\d)", r"${\1}", plain))
+    return text
 
 
 def _or_null(us: Ints) -> pl.Series:
