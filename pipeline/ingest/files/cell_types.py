@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.columns import Ints, Mask, as_numpy
+from pipeline.columns import Ints, Mask, as_numpy, grouped
 from pipeline.errors import Refused
 from pipeline.ingest.files.names import listed
 from pipeline.ingest.files.options import Options
@@ -61,14 +61,11 @@ class CellTypes:
         if keys > len(self._counts):
             self._counts = np.pad(self._counts, ((0, keys - len(self._counts)), (0, 0)))
         slot = points.key * _SHAPES + shape
-        counts = np.bincount(slot, minlength=self._counts.size).reshape(self._counts.shape)
-        if (is_new := (counts > 0) & (self._counts == 0)).any():
-            first = np.full(counts.size, len(slot))
-            np.minimum.at(first, slot, np.arange(len(slot)))
-            for at in first[is_new.ravel()].tolist():
-                example = int(line[points.record[at]]), text[int(code[at])][:40]
-                self._examples[int(points.key[at]), int(shape[at])] = example
-        self._counts += counts
+        new = np.flatnonzero(self._counts.take(slot) == 0)
+        for at in new[grouped(slot[new])[1]].tolist():
+            example = int(line[points.record[at]]), text[int(code[at])][:40]
+            self._examples[int(points.key[at]), int(shape[at])] = example
+        np.add.at(self._counts.ravel(), slot, 1)
         dressed = np.flatnonzero(shape >= WITH_UNIT)
         unit = units.gather((np.cumsum(shapes >= WITH_UNIT) - 1)[code[dressed]])
         pairs = pl.DataFrame({"key": points.key[dressed], "unit": unit})
