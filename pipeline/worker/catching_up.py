@@ -10,12 +10,12 @@ from pipeline.worker.tenure import Outdated, Services, Tenure
 
 _MOST_IN_HAND = 4  # Each holds a decoded slice. Further organisations wait for one of these to be stored.
 # A portion is sized to take a few turns, so that progress shows and a crash wastes little.
-_FIRST_RECORDS, _MOST_RECORDS = 2_000, 1_000_000
+_FEWEST_RECORDS, _MOST_RECORDS = 1_000, 1_000_000
 _TURNS_A_PORTION = 4
 
 
 class CatchUp:
-    """For one tenure. Organisations take turns, each as long as a batch would wait for their flows."""
+    """For one tenure. Organisations take turns, each of half the time between batches."""
 
     def __init__(self, services: Services, tenure: Tenure, registered: Registered | None) -> None:
         self._services, self._tenure, self._registered = services, tenure, registered
@@ -38,14 +38,13 @@ class CatchUp:
             portion.pace.next_turn()
         else:
             del self._in_hand[org]
-            self._records[org] = min(
-                self._records[org] * _TURNS_A_PORTION / portion.pace.turns, _MOST_RECORDS
-            )
+            fitting = self._records[org] * _TURNS_A_PORTION / portion.pace.turns
+            self._records[org] = min(max(fitting, _FEWEST_RECORDS), _MOST_RECORDS)
         return True
 
     def _next_org(self) -> str | None:
         behind = {org for point in self._tenure.checkpoints.values() for org in point.behind}
-        newcomers = dict.fromkeys(behind - self._records.keys(), float(_FIRST_RECORDS))
+        newcomers = dict.fromkeys(behind - self._records.keys(), float(_FEWEST_RECORDS))
         self._records = newcomers | {org: size for org, size in self._records.items() if org in behind}
         for org in self._records:
             if org in self._in_hand or len(self._in_hand) < _MOST_IN_HAND:
@@ -61,5 +60,5 @@ class CatchUp:
             raise Outdated
         inbox = read_slices([piece], self._registered)
         senders = senders_of(inbox.messages, self._services.control.state)
-        pace = Pace(senders.orgs, settings.flow_seconds)
+        pace = Pace(senders.orgs, settings.batch_seconds / 2)
         return lanes.portion_of(inbox, senders, org, piece, points[partition], self._records[org], pace)
