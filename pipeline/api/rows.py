@@ -7,48 +7,63 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.columns import Ints, as_numpy, encoded, offsets_of, run_starts
+from pipeline.columns import as_numpy, encoded, offsets_of, run_starts
 from pipeline.messages import json_text
+
+KeyNames = Callable[[int], list[str]]
+"""Takes the highest id that is needed. The name of id `n` is at `n - 1`."""
 
 _FIGURES = ["sum", "count", "min", "max", "last", "avg"]
 
 
-def raw_json(rows: pa.Table, key_names: Callable[[int], list[str]]) -> bytes:
-    """`key_names` takes the highest id that is needed."""
+def raw_json(rows: pa.Table, key_names: KeyNames) -> bytes:
     ms, ids, numbers, names, texts = (
         rows[name].combine_chunks() for name in ("ms", "ids", "numbers", "names", "texts")
     )
-    codes, distinct = encoded(ids.flatten())
-    known = key_names(pc.max(distinct).as_py() or 0)
-    number_names = pa.array([known[key_id - 1] for key_id in distinct.to_pylist()], pa.string())
-    number_texts = _arrow(pl.Series(numbers.flatten()).cast(pl.String))
-    first = _members(as_numpy(ids.value_lengths()), codes, number_names, number_texts)
-    second = _members(as_numpy(names.value_lengths()), *encoded(names.flatten()), texts.flatten())
+    first = _members(ids, _named(ids.flatten(), key_names), _as_text(numbers.flatten()))
+    codes, distinct = encoded(names.flatten())
+    second = _members(names, json_text.of_texts(distinct).take(codes), texts.flatten())
     comma = pc.if_else(pc.and_(pc.not_equal(first, ""), pc.not_equal(second, "")), ",", "")
-    return _rows(ms, first, comma, second)
+    return _array(',{"ts":', _as_text(ms), ',"values":{', first, comma, second, "}}")
 
 
-def rollup_json(rows: pa.Table) -> bytes:
-    """A sum that no double can hold is null."""
-    figures = pl.DataFrame(rows.select(_FIGURES)).select(pl.struct(pl.all()).struct.json_encode()).to_series()
+def rollup_json(rows: pa.Table, key_names: KeyNames) -> bytes:
+    """From one row a bucket and key. A sum that no double can hold is null."""
     ms = rows["ms"].combine_chunks()
-    starts = np.flatnonzero(run_starts(as_numpy(ms)))
-    counts = np.diff(starts, append=len(ms))
-    return _rows(ms.take(starts), _members(counts, *encoded(rows["key"].combine_chunks()), _arrow(figures)))
+    opens = run_starts(as_numpy(ms))
+    heads = pc.binary_join_element_wise(',{"ts":', _as_text(ms.filter(opens)), ',"values":{', "")
+    pieces = [
+        pc.replace_with_mask(pa.repeat(",", len(ms)), opens, heads),
+        _named(rows["key_id"].combine_chunks(), key_names),
+    ]
+    for name in _FIGURES:
+        pieces += [f'{":{" if name == _FIGURES[0] else ","}"{name}":', _as_text(rows[name].combine_chunks())]
+    return _array(*pieces, pc.if_else(np.roll(opens, -1), "}}}", "}"))
 
 
-def _members(counts: Ints, codes: Ints, names: pa.Array, values: pa.Array) -> pa.Array:
-    return _listed(counts, pc.binary_join_element_wise(json_text.of_texts(names).take(codes), values, ":"))
+def _named(ids: pa.Array, key_names: KeyNames) -> pa.Array:
+    codes, distinct = encoded(ids)
+    known = key_names(pc.max(distinct).as_py() or 0)
+    names = pa.array([known[key_id - 1] for key_id in distinct.to_pylist()], pa.string())
+    return json_text.of_texts(names).take(codes)
 
 
-def _rows(ms: pa.Array, *members: pa.Array) -> bytes:
-    rows = pc.binary_join_element_wise('{"ts":', ms.cast(pa.string()), ',"values":{', *members, "}}", "")
-    return b"[%b]" % _listed(np.array([len(rows)]), rows)[0].as_buffer()
-
-
-def _listed(counts: Ints, texts: pa.Array) -> pa.Array:
-    return pc.binary_join(pa.ListArray.from_arrays(pa.array(offsets_of(counts), pa.int32()), texts), ",")
-
-
-def _arrow(texts: pl.Series) -> pa.Array:
+def _as_text(numbers: pa.Array) -> pa.Array:
+    """Polars writes numbers several times faster than Arrow does."""
+    series = pl.Series(numbers)
+    texts = series.cast(pl.String).scatter((~series.is_finite()).arg_true(), "null")
     return texts.to_arrow().cast(pa.string())
+
+
+def _members(lists: pa.ListArray, names: pa.Array, values: pa.Array) -> pa.Array:
+    offsets = pa.array(offsets_of(as_numpy(lists.value_lengths())), pa.int32())
+    return pc.binary_join(
+        pa.ListArray.from_arrays(offsets, pc.binary_join_element_wise(names, values, ":")), ","
+    )
+
+
+def _array(*pieces: pa.Array | str) -> bytes:
+    """Each row's pieces, one row after another. The first row begins with a comma, which is left out."""
+    rows = pc.binary_join_element_wise(*pieces, "")
+    size = pc.sum(pc.binary_length(rows), min_count=0).as_py()
+    return b"".join((b"[", rows.buffers()[2][1:size] if size else b"", b"]"))

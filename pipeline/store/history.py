@@ -1,23 +1,30 @@
-"""One page of a device's history, as columns."""
+"""One page of a device's history, as columns.
+
+These queries read the tables, not the views. The caller knows the device's life, its plan and its key ids,
+and the views would take longer to look those up than to read the rows.
+"""
 
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from pipeline.clock import SECOND_MS
+from pipeline.clock import SECOND_MS, now_ms
 from pipeline.store.clickhouse import Store
+from pipeline.store.levels import LEVEL_NAMED
 from pipeline.store.reading import LIMITS
 
 PAGE_BYTES = 16 << 20
 """Rows that take more than this may be fewer than were asked for, though more exist."""
 
-_VIEWS = {"minute": "rollup_1m", "hour": "rollup_1h", "day": "rollup_1d"}
 _END_OF_TIME_MS = (2**32 - 1) * SECOND_MS
+_OF_DEVICE = "org = {org:String} AND device = {device:String} AND life = {life:UInt32}"
 
 
 class Span(NamedTuple):
     org: str
     device: str
+    life: int
+    retention_days: int | None
     from_ms: int
     to_ms: int
 
@@ -29,70 +36,75 @@ def raw_rows(
 
     With `keys`, only their values, and only the records that have any.
     """
-    number = "1" if key_ids is None else "id IN {key_ids:Array(UInt32)}"
-    other = "1" if key_ids is None else "key IN {keys:Array(String)}"
-    sql = f"""
-        SELECT toUnixTimestamp64Milli(ts) AS ms, revision,
-            arrayFilter(id -> {number}, number_ids) AS ids,
-            arrayFilter((value, id) -> {number}, number_values, number_ids) AS numbers,
-            arrayFilter(key -> {other}, CAST(other_keys, 'Array(String)')) AS names,
-            arrayFilter((value, key) -> {other}, other_values, other_keys) AS texts
-        FROM kept_raw
-        WHERE org = {{org:String}} AND device = {{device:String}}
-            AND ts >= fromUnixTimestamp64Milli({{from_ms:Int64}})
-            AND ts < fromUnixTimestamp64Milli({{to_ms:Int64}})
-            AND (ms > {{from_ms:Int64}} OR revision >= {{revision:UInt32}})
-            {"" if key_ids is None else "AND length(ids) + length(names) > 0"}
-        ORDER BY life, ts, revision LIMIT {{limit:UInt32}}
+    values = """
+        number_ids AS ids, number_values AS numbers, CAST(other_keys, 'Array(String)') AS names,
+        other_values AS texts
     """
-    parameters = _within(span) | {
-        "revision": revision,
-        "keys": keys,
-        "key_ids": key_ids or [],
-        "limit": limit,
-    }
+    if key_ids is not None:
+        values = """
+            arrayFilter(id -> id IN {key_ids:Array(UInt32)}, number_ids) AS ids,
+            arrayFilter((value, id) -> id IN {key_ids:Array(UInt32)}, number_values, number_ids) AS numbers,
+            arrayFilter(key -> key IN {keys:Array(String)}, CAST(other_keys, 'Array(String)')) AS names,
+            arrayFilter((value, key) -> key IN {keys:Array(String)}, other_values, other_keys) AS texts
+        """
+    sql = f"""
+        SELECT toUnixTimestamp64Milli(ts) AS ms, revision, {values} FROM raw
+        WHERE {_OF_DEVICE}
+            AND ts >= fromUnixTimestamp64Milli({{kept_from_ms:Int64}})
+            AND ts < fromUnixTimestamp64Milli({{to_ms:Int64}})
+            {"AND (ms > {from_ms:Int64} OR revision >= {revision:UInt32})" if revision else ""}
+            {"" if key_ids is None else "AND length(ids) + length(names) > 0"}
+        ORDER BY ts, revision LIMIT {{limit:UInt32}}
+    """
+    asked = {"revision": revision, "keys": keys, "key_ids": key_ids or [], "limit": limit}
     # ClickHouse counts bytes in its own way, which is never four times Arrow's.
     bounded = {"max_result_bytes": 4 * PAGE_BYTES, "result_overflow_mode": "break", "max_block_size": 2048}
-    return store.table(sql, parameters, **LIMITS, **bounded)
+    return store.table(sql, _within(span, "raw") | asked, **LIMITS, **bounded)
 
 
 def rollup_rows(
-    store: Store, span: Span, level: str, buckets: int | list[int] | None, keys: list[str], limit: int
+    store: Store,
+    span: Span,
+    level: str,
+    buckets: int | list[int] | None,
+    key_ids: list[int] | None,
+    limit: int,
 ) -> pa.Table:
-    """One row a bucket and key, in that order.
+    """One row a bucket and key id, in that order.
 
     `buckets` is None for the level's own; or a width; or the start of each one. All are in milliseconds.
     """
-    rows = f"""
-        SELECT toInt64(toUnixTimestamp(ts)) * {SECOND_MS} AS ms, key, sum, count, min, max, last, avg
-        FROM {_VIEWS[level]}
-        WHERE org = {{org:String}} AND device = {{device:String}}
-            AND ts >= toDateTime(intDiv({{from_ms:Int64}} + 999, 1000))
-            AND ts < toDateTime(intDiv({{to_ms:Int64}} + 999, 1000))
-            {"AND key IN {keys:Array(String)}" if keys else ""}
-    """
-    given = pa.table({"edge": pa.array(buckets, pa.int64())}) if isinstance(buckets, list) else None
+    start, last, given = f"toInt64(toUnixTimestamp(ts)) * {SECOND_MS}", "max(ranked_last)", None
     if buckets is not None:
-        start = "ms - ms % {width:Int64}"
-        if given is not None:
-            start = "roundDown(ms, (SELECT groupArray(edge) FROM given))"
-        rows = f"""
-            SELECT start AS ms, key, total AS sum, points AS count, low AS min, high AS max, newest AS last,
-                total / points AS avg
-            FROM (
-                SELECT {start} AS start, key, sum(sum) AS total, sum(count) AS points, min(min) AS low,
-                    max(max) AS high, argMax(last, ms) AS newest
-                FROM ({rows}) GROUP BY start, key
-            )
-        """
-    parameters = _within(span) | {
-        "keys": keys,
-        "limit": limit,
-        "width": 0 if given is not None else buckets or 0,
-    }
-    return store.table(f"{rows} ORDER BY ms, key LIMIT {{limit:UInt32}}", parameters, given, **LIMITS)
+        last = "argMax(ranked_last, (ts, ranked_last))"  # A rank tells only the time of day.
+    if isinstance(buckets, list):
+        start = f"roundDown({start}, (SELECT groupArray(edge) FROM given))"
+        given = pa.table({"edge": pa.array(buckets, pa.int64())})
+    elif buckets is not None:
+        start = f"intDiv({start}, {buckets:d}) * {buckets:d}"
+    sql = f"""
+        SELECT {start} AS ms, key_id, sum(total) AS sum, sum(points) AS count, min(low) AS min,
+            max(high) AS max, reinterpretAsFloat64(toUInt64({last})) AS last, sum / count AS avg
+        FROM {LEVEL_NAMED[level].table}
+        WHERE {_OF_DEVICE}
+            AND ts >= toDateTime(intDiv({{kept_from_ms:Int64}} + 999, 1000))
+            AND ts < toDateTime(intDiv({{to_ms:Int64}} + 999, 1000))
+            {"" if key_ids is None else "AND key_id IN {key_ids:Array(UInt32)}"}
+        GROUP BY ms, key_id ORDER BY ms, key_id LIMIT {{limit:UInt32}}
+    """
+    return store.table(
+        sql, _within(span, level) | {"key_ids": key_ids or [], "limit": limit}, given, **LIMITS
+    )
 
 
-def _within(span: Span) -> dict[str, object]:
+def _within(span: Span, level: str) -> dict[str, object]:
     from_ms, to_ms = (min(max(ms, 0), _END_OF_TIME_MS) for ms in (span.from_ms, span.to_ms))
-    return span._replace(from_ms=from_ms, to_ms=to_ms)._asdict()
+    expired_seconds = LEVEL_NAMED[level].horizon(span.retention_days, now_ms() // SECOND_MS)
+    return {
+        "org": span.org,
+        "device": span.device,
+        "life": span.life,
+        "from_ms": from_ms,
+        "kept_from_ms": max(from_ms, (expired_seconds + 1) * SECOND_MS),
+        "to_ms": to_ms,
+    }

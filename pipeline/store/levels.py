@@ -18,6 +18,11 @@ class Level(NamedTuple):
         """How long it lasts on a plan. None is for ever."""
         return min(filter(None, (self.most_days, retention_days)), default=None)
 
+    def horizon(self, retention_days: int | None, now_seconds: int) -> int:
+        """The last second whose rows have expired, or 0."""
+        days = self.days(retention_days)
+        return max(now_seconds - days * 86_400, 0) if days else 0
+
 
 LEVELS = (
     Level("raw", "raw", RAW_DAYS),
@@ -25,6 +30,7 @@ LEVELS = (
     Level("hour", "hours", None),
     Level("day", "days", None),
 )
+LEVEL_NAMED = {level.name: level for level in LEVELS}
 
 
 class LevelSize(msgspec.Struct, frozen=True):

@@ -31,8 +31,8 @@ def expiring(store: Store, org: str, before: int | None, after: int, now_seconds
             """,
             {
                 "org": org,
-                "horizon": _horizon(level.days(after), now_seconds),
-                "shown": _horizon(level.days(before), now_seconds),
+                "horizon": level.horizon(after, now_seconds),
+                "shown": level.horizon(before, now_seconds),
             },
         )
         counts[level.name] = rows[0]["rows"]
@@ -87,15 +87,11 @@ def _sweep(store: Store, level: Level, org: str, days: int, now_seconds: int) ->
     places = {level.table: _EXPIRED % "ts"}
     if level.name == "hour":  # A fingerprint that outlived its hour would pass a reading off as stored.
         places = {"old_fingerprints": _EXPIRED % "toStartOfHour(ts)"} | places
-    parameters = {"org": org, "horizon": _horizon(days, now_seconds)}
+    parameters = {"org": org, "horizon": level.horizon(days, now_seconds)}
     tables = [table for table, where in places.items() if holds(store, table, where, parameters)]
     for table in tables:
         erase(store, table, places[table], parameters)
     return tables
-
-
-def _horizon(days: int | None, now_seconds: int) -> int:
-    return max(now_seconds - days * 86_400, 0) if days else 0
 
 
 def _published(store: Store) -> dict[str, int | None]:

@@ -71,6 +71,7 @@ def _reading(
     org: ReadOrg,
     device: Device,
     keys: Keys,
+    backend: Engines,
     start: From = None,
     to: To = None,
     resolution: Literal["auto", Level] = "auto",
@@ -83,12 +84,13 @@ def _reading(
     zone, now = ZoneInfo(timezone) if timezone else None, now_ms()
     from_ms, to_ms = time_range(start, to, lambda end_ms: min(end_ms, now) - DAY_MS, zone or UTC)
     asked = levels.Range(from_ms, to_ms, now, org.retention_days)
+    span_of = partial(Span, org.id, device, backend.state.life(org.id, device), org.retention_days)
     position = position_of(cursor, _Position) if cursor else None
     if position:
         asked = replace(asked, from_ms=position.ms)
 
     if interval is None and zone is None:
-        span = Span(org.id, device, asked.from_ms, to_ms)
+        span = span_of(asked.from_ms, to_ms)
         if position:
             return Reading(span, position.level, keys, revision=position.revision)
         # An open end also takes in readings from clocks that run ahead, and that adds nothing to its length.
@@ -99,9 +101,7 @@ def _reading(
     buckets = _buckets(asked, interval or "1d", zone)
     source = "auto" if zone and resolution == "day" else resolution
     level = levels.level_for(asked, buckets, position.level if position else source)
-    return Reading(
-        Span(org.id, device, buckets.from_ms, buckets.to_ms), cast(Level, level), keys, buckets.layout
-    )
+    return Reading(span_of(buckets.from_ms, buckets.to_ms), cast(Level, level), keys, buckets.layout)
 
 
 def _buckets(asked: levels.Range, interval: str, zone: ZoneInfo | None) -> levels.Buckets:
@@ -156,12 +156,13 @@ def _rollup_page(backend: Backend, reading: Reading, limit: int) -> tuple[bytes,
     """A bucket is never split between pages."""
     span, keys = reading.span, reading.keys
     most = min((limit + 1) * len(keys) or MAX_ROLLUP_VALUES, MAX_ROLLUP_VALUES)
-    found = history.rollup_rows(backend.store, span, reading.level, reading.buckets, keys, most + 1)
+    key_ids, names = backend.key_ids(span.org, keys), partial(backend.key_names, span.org)
+    found = history.rollup_rows(backend.store, span, reading.level, reading.buckets, key_ids, most + 1)
     ms = as_numpy(found["ms"].combine_chunks())
     starts = np.flatnonzero(run_starts(ms))
     whole = min(limit, len(starts) - (len(found) > most))
     if whole == len(starts):
-        return rows.rollup_json(found), None
+        return rows.rollup_json(found, names), None
     if not whole:
         raise Refused(f"a bucket has over {MAX_ROLLUP_VALUES:,} keys: name some")
-    return rows.rollup_json(found[: starts[whole]]), _Position(reading.level, int(ms[starts[whole]]))
+    return rows.rollup_json(found[: starts[whole]], names), _Position(reading.level, int(ms[starts[whole]]))
