@@ -50,6 +50,7 @@ services:
     volumes:
       - clickhouse:/var/lib/clickhouse
       - ./clickhouse/backups.xml:/etc/clickhouse-server/config.d/backups.xml:ro
+      - ./clickhouse/merges.xml:/etc/clickhouse-server/config.d/merges.xml:ro
     environment:
       CLICKHOUSE_USER: tidemark
       CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?}

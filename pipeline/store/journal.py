@@ -62,7 +62,9 @@ _WRITE: dict[str, Any] = {
     "materialized_views_ignore_errors": 0,
     "log_comment": "tidemark batch",
 }
+# Only for a backlog's large batches. A smaller one is soon written anyway, and leaves a core to readers.
 _SIDE_BY_SIDE = {"parallel_view_processing": 1, "max_threads": 2}
+_LARGE_BATCH_POINTS = 300_000
 
 _STILL_OWNER = """NOT throwIf((
     SELECT count() FROM facts
@@ -124,13 +126,13 @@ class Journal:
         self._epoch = epoch
         self._partitions = sorted(partitions)
         self._batch = epoch << 32
-        self._crowded = True
+        self._spreading: dict[str, Any] = {}
         self._fence = f"{_STILL_OWNER} AND {_SAME_REPLICA}" if store.replica else _STILL_OWNER
 
     def commit(self, rows: list[pa.RecordBatch]) -> None:
         """On return the batch is durable in every table, and so are its checkpoints."""
         self._batch += 1
-        self._crowded = _is_crowded(rows)
+        self._spreading = _suiting(rows)
         self.write(rows)
         self.spread(self._batch, repair=False)
         self.checkpoint(self._batch)
@@ -171,8 +173,7 @@ class Journal:
                 f"INSERT INTO ingest SELECT *, {flags} FROM journal WHERE {_JOURNALLED} AND {self._fence} "
                 "AND (org, device, life) NOT IN (SELECT * FROM ended_lives)",
                 self._parameters(batch),
-                **_WRITE | _SIDE_BY_SIDE,
-                optimize_on_insert=self._crowded,
+                **_WRITE | self._spreading,
             )
 
     def checkpoint(self, batch: int) -> None:
@@ -215,10 +216,13 @@ def wait_for_writes_under_way(
         earlier &= {row["query_id"] for row in store.rows(_WRITES_UNDER_WAY, {"comment": comment})}
 
 
-def _is_crowded(rows: list[pa.RecordBatch]) -> bool:
-    """Whether devices have enough readings each for it to pay to fold rollup rows before they are written."""
+def _suiting(rows: list[pa.RecordBatch]) -> dict[str, Any]:
+    """The settings with which these rows pass through the views at least cost."""
     kinds = np.bincount(np.concatenate([each["kind"].to_numpy() for each in rows]), minlength=SEEN + 1)
-    return bool(kinds[READING] + kinds[OLD_READING] >= 2 * kinds[SEEN])
+    points = sum(len(each[ids].values) for each in rows for ids in ("number_ids", "other_ids"))
+    # Folding rollup rows before they are written pays only if devices have several readings each.
+    folding = {"optimize_on_insert": int(kinds[READING] + kinds[OLD_READING] >= 2 * kinds[SEEN])}
+    return folding | (_SIDE_BY_SIDE if points >= _LARGE_BATCH_POINTS else {})
 
 
 def _not_yet_in(table: str, place: str, key: str) -> str:

@@ -15,7 +15,7 @@ Commits: TypeAlias = tuple[int, ...]
 # an uncommitted row in its place, the series is left to the read that follows that row's commit.
 _MOVED = r"""
     WITH {since:Array(UInt64)}[partition + 1] AS sent, {upto:Array(UInt64)}[partition + 1] AS committed
-    SELECT toString(org) AS org, device, key, concat(
+    SELECT org, device, key, concat(
         'data: {"device":', toJSONString(device), ',"key":', toJSONString(key),
         ',"ts":', toString(bitShiftRight(best_rank, 21)),
         ',"value":', if(best.2 = '', toString(best.1), translate(best.2, '\r\n', '  ')), '}\n\n'

@@ -35,7 +35,7 @@ def records_at(store: Store, records: pa.Table) -> pa.Table:
     """
     return store.table(
         f"""
-        SELECT toString(org) AS org, device, life, ts,
+        SELECT org, device, life, ts,
             if(held.fingerprint IN (SELECT fingerprint FROM given), held.fingerprint, NULL) AS fingerprint,
             max(revision) AS revision
         FROM ({held % "raw"} UNION ALL {held % "old_fingerprints"}) AS held

@@ -2,7 +2,7 @@
 -- Shorter plans are compiled into each TTL, by pipeline/store/retention.py.
 
 CREATE TABLE IF NOT EXISTS raw (
-    org LowCardinality(String) CODEC(ZSTD(1)),
+    org String CODEC(ZSTD(1)),
     device String CODEC(ZSTD(1)),
     life UInt32 CODEC(ZSTD(1)),
     ts DateTime64(3, 'UTC') CODEC(Delta, ZSTD(1)),
@@ -26,7 +26,7 @@ FROM ingest WHERE to_raw;
 
 -- All that is kept of a record that arrived too old for `raw`: enough to know it again.
 CREATE TABLE IF NOT EXISTS old_fingerprints (
-    org LowCardinality(String) CODEC(ZSTD(1)),
+    org String CODEC(ZSTD(1)),
     device String CODEC(ZSTD(1)),
     life UInt32 CODEC(ZSTD(1)),
     ts DateTime64(3, 'UTC') CODEC(Delta, ZSTD(1)),
@@ -48,7 +48,7 @@ FROM ingest WHERE kind = 'old_reading';
 -- earlier arrival. `batch` is the newest batch folded in, which tells a repair what is there.
 -- Buckets that still fill are merged again and again, so they get the cheap codec until they have settled.
 CREATE TABLE IF NOT EXISTS minutes (
-    org LowCardinality(String),
+    org String,
     device String,
     life UInt32,
     key_id UInt32,
@@ -75,8 +75,9 @@ FROM (
     FROM ingest WHERE to_minutes
 ) ARRAY JOIN number_ids AS key_id, number_values AS value;
 
+-- By the quarter, since a read pays for each part, and a year of hours is the longest that is common.
 CREATE TABLE IF NOT EXISTS hours (
-    org LowCardinality(String),
+    org String,
     device String,
     life UInt32,
     key_id UInt32,
@@ -88,10 +89,10 @@ CREATE TABLE IF NOT EXISTS hours (
     ranked_last SimpleAggregateFunction(max, UInt128),
     batch SimpleAggregateFunction(max, UInt64)
 ) ENGINE = AggregatingMergeTree
-PARTITION BY toYYYYMM(ts)
+PARTITION BY toStartOfQuarter(ts)
 ORDER BY (org, device, life, key_id, ts)
 TTL toDate(ts) + INTERVAL 2 DAY RECOMPRESS CODEC(ZSTD(1))
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60,
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 2048,
     materialize_ttl_recalculate_only = 1;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_hours TO hours AS
@@ -104,7 +105,7 @@ FROM (
 ) ARRAY JOIN number_ids AS key_id, number_values AS value;
 
 CREATE TABLE IF NOT EXISTS days (
-    org LowCardinality(String),
+    org String,
     device String,
     life UInt32,
     key_id UInt32,

@@ -1,6 +1,6 @@
 -- In `latest_values` and `attribute_values`, `text` is the JSON text of a value that is no number, or empty.
 CREATE TABLE IF NOT EXISTS latest_values (
-    org LowCardinality(String),
+    org String,
     device String,
     life UInt32,
     key_id UInt32,
@@ -12,7 +12,7 @@ CREATE TABLE IF NOT EXISTS latest_values (
     INDEX by_batch batch TYPE minmax
 ) ENGINE = ReplacingMergeTree(rank)
 ORDER BY (org, device, life, key_id)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 1024,
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 2048,
     default_compression_codec = 'LZ4';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_latest_values TO latest_values AS
@@ -26,7 +26,7 @@ FROM (
     arrayResize(other_values, -toInt64(length(number_ids) + length(other_ids))) AS text;
 
 CREATE TABLE IF NOT EXISTS attribute_values (
-    org LowCardinality(String),
+    org String,
     device String,
     life UInt32,
     key_id UInt32,
@@ -49,7 +49,7 @@ FROM (SELECT * FROM ingest WHERE kind = 'attributes') ARRAY JOIN
     arrayResize(other_values, -toInt64(length(number_ids) + length(other_ids))) AS text;
 
 CREATE TABLE IF NOT EXISTS sightings (
-    org LowCardinality(String),
+    org String,
     device String,
     life UInt32,
     last_seen DateTime64(3, 'UTC'),

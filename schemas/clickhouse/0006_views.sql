@@ -10,7 +10,7 @@ CREATE VIEW IF NOT EXISTS messages AS
 WITH (SELECT lookup FROM key_names) AS names
 SELECT org, device, ts,
     mapFromArrays(
-        arrayMap(id -> transform(sipHash64(toString(org), id), names.1, names.2, ''), number_ids), number_values
+        arrayMap(id -> transform(sipHash64(org, id), names.1, names.2, ''), number_ids), number_values
     ) AS numbers,
     mapFromArrays(CAST(other_keys, 'Array(String)'), other_values) AS others,
     fingerprint
@@ -18,12 +18,12 @@ FROM kept_raw;
 
 CREATE VIEW IF NOT EXISTS readings AS
 WITH (SELECT lookup FROM key_names) AS names
-SELECT org, device, transform(sipHash64(toString(org), key_id), names.1, names.2, '') AS key, ts, value
+SELECT org, device, transform(sipHash64(org, key_id), names.1, names.2, '') AS key, ts, value
 FROM kept_raw ARRAY JOIN number_ids AS key_id, number_values AS value;
 
 CREATE VIEW IF NOT EXISTS rollup_1m AS
 WITH (SELECT lookup FROM key_names) AS names, (SELECT lookup FROM retentions) AS plans
-SELECT org, device, transform(sipHash64(toString(org), key_id), names.1, names.2, '') AS key, ts,
+SELECT org, device, transform(sipHash64(org, key_id), names.1, names.2, '') AS key, ts,
     sum(total) AS sum, sum(points) AS count, min(low) AS min, max(high) AS max,
     reinterpretAsFloat64(toUInt64(max(ranked_last))) AS last, sum / count AS avg
 FROM minutes
@@ -33,7 +33,7 @@ GROUP BY org, device, key_id, ts;
 
 CREATE VIEW IF NOT EXISTS rollup_1h AS
 WITH (SELECT lookup FROM key_names) AS names, (SELECT lookup FROM retentions) AS plans
-SELECT org, device, transform(sipHash64(toString(org), key_id), names.1, names.2, '') AS key, ts,
+SELECT org, device, transform(sipHash64(org, key_id), names.1, names.2, '') AS key, ts,
     sum(total) AS sum, sum(points) AS count, min(low) AS min, max(high) AS max,
     reinterpretAsFloat64(toUInt64(max(ranked_last))) AS last, sum / count AS avg
 FROM hours
@@ -43,7 +43,7 @@ GROUP BY org, device, key_id, ts;
 
 CREATE VIEW IF NOT EXISTS rollup_1d AS
 WITH (SELECT lookup FROM key_names) AS names, (SELECT lookup FROM retentions) AS plans
-SELECT org, device, transform(sipHash64(toString(org), key_id), names.1, names.2, '') AS key, ts,
+SELECT org, device, transform(sipHash64(org, key_id), names.1, names.2, '') AS key, ts,
     sum(total) AS sum, sum(points) AS count, min(low) AS min, max(high) AS max,
     reinterpretAsFloat64(toUInt64(max(ranked_last))) AS last, sum / count AS avg
 FROM days
@@ -53,7 +53,7 @@ GROUP BY org, device, key_id, ts;
 
 CREATE VIEW IF NOT EXISTS latest AS
 WITH (SELECT lookup FROM key_names) AS names
-SELECT org, device, transform(sipHash64(toString(org), key_id), names.1, names.2, '') AS key,
+SELECT org, device, transform(sipHash64(org, key_id), names.1, names.2, '') AS key,
     fromUnixTimestamp64Milli(toInt64(bitShiftRight(rank, 21)), 'UTC') AS ts,
     if(text = '', value, NULL) AS number, if(text = '', toString(value), text) AS json
 FROM latest_values FINAL
@@ -61,7 +61,7 @@ WHERE (org, device, life) NOT IN (SELECT * FROM ended_lives);
 
 CREATE VIEW IF NOT EXISTS attributes AS
 WITH (SELECT lookup FROM key_names) AS names
-SELECT org, device, transform(sipHash64(toString(org), key_id), names.1, names.2, '') AS key, ts,
+SELECT org, device, transform(sipHash64(org, key_id), names.1, names.2, '') AS key, ts,
     if(text = '', value, NULL) AS number, if(text = '', toString(value), text) AS json
 FROM attribute_values FINAL
 WHERE (org, device, life) NOT IN (SELECT * FROM ended_lives);

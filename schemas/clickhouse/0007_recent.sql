@@ -22,7 +22,7 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
 -- still wanted to a new segment and drops the older ones, so reads use FINAL to see each record once.
 CREATE TABLE IF NOT EXISTS recent_records (
     segment UInt32,
-    org LowCardinality(String),
+    org String,
     device String,
     life UInt32,
     ts DateTime64(3, 'UTC'),
@@ -59,7 +59,7 @@ FROM (
 
 CREATE VIEW IF NOT EXISTS recent AS
 WITH (SELECT lookup FROM key_names) AS names
-SELECT org, device, transform(sipHash64(toString(org), key_id), names.1, names.2, '') AS key, ts,
+SELECT org, device, transform(sipHash64(org, key_id), names.1, names.2, '') AS key, ts,
     if(text = '', value, NULL) AS number, if(text = '', toString(value), text) AS json
 FROM kept_events;
 
