@@ -13,8 +13,8 @@ from starlette.convertors import StringConvertor, register_url_convertor
 
 from pipeline.clock import SECOND_MS, epoch_ms, now_ms
 from pipeline.errors import Refused
+from pipeline.messages.checks import name_faults
 from pipeline.messages.limits import MAX_FUTURE_MS
-from pipeline.messages.validate import name_faults
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from pipeline.flows.flow import Flow
 from pipeline.flows.keys import Globs
 from pipeline.flows.prospects import prospects
 from pipeline.flows.suggestions import shortened, suggest
-from pipeline.messages.validate import name_faults
+from pipeline.messages.checks import name_faults
 
 _BARE = {
     "save_telemetry": blocks.SaveTelemetry,

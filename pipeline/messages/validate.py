@@ -1,29 +1,16 @@
-"""Turn decoded messages into valid records and refusals. The gateway, import and workers all use it."""
+"""Turn decoded messages into the valid records that flows take, each with its fingerprint."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from pipeline.columns import Ints, Mask, as_numpy, encoded, offsets_of, owners, run_starts
+from pipeline.columns import Ints, as_numpy
 from pipeline.messages import json_text
+from pipeline.messages.checks import check
 from pipeline.messages.fingerprint import fingerprints
-from pipeline.messages.limits import (
-    MAX_FUTURE_MS,
-    MAX_JSON_DEPTH,
-    MAX_KEYS,
-    MAX_NAME_BYTES,
-    MAX_RECORDS,
-    MAX_VALUE_BYTES,
-    MIN_TIMESTAMP_MS,
-    Reason,
-)
 from pipeline.messages.records import Points, Records
-from pipeline.messages.refusals import Refusal, refusals
-
-_MAPS = ("numbers", "booleans", "texts", "json")
-_SHOWN_KEY_CHARACTERS = 60
+from pipeline.messages.refusals import Refusal
 
 
 @dataclass(frozen=True)
@@ -43,22 +30,8 @@ class Validated:
 
 
 def validate(messages: pa.RecordBatch, arrival_ms: Ints) -> Validated:
-    """Check messages in the form of `wire.ARROW_SCHEMA` against the limits."""
-    counts = as_numpy(messages["records"].value_lengths())
-    sent = messages["records"].flatten()
-    ts = as_numpy(sent.field("ts").cast(pa.int64()))
-    keys, (numbers, booleans, texts, jsons) = _points(sent)
-    parsed = json_text.inspect(jsons.value)
-
-    verdicts = _Verdicts(counts, keys)
-    for faulty, reason, detail in name_faults(messages["device"]):
-        verdicts.messages(faulty, reason, f"the device id {detail}")
-    verdicts.messages(counts > MAX_RECORDS, Reason.TOO_LARGE, f"has over {MAX_RECORDS:,} records")
-    _check_times(verdicts, ts, arrival_ms[verdicts.message])
-    key_counts = np.sum([np.diff(as_numpy(sent.field(name).offsets)) for name in _MAPS], axis=0)
-    verdicts.records(key_counts > MAX_KEYS, Reason.TOO_LARGE, f"the record has over {MAX_KEYS:,} keys")
-    _check_keys(verdicts, keys, [numbers, booleans, texts, jsons])
-    _check_values(verdicts, texts, jsons, parsed)
+    sent = check(messages, arrival_ms)
+    (numbers, booleans, texts, jsons), parsed = sent.maps, sent.parsed
 
     json_numbers = replace(jsons, value=parsed["number"])
     is_other = np.isnan(as_numpy(parsed["number"])) & ~as_numpy(parsed["null"])
@@ -68,101 +41,10 @@ def validate(messages: pa.RecordBatch, arrival_ms: Ints) -> Validated:
     jsons = replace(jsons, value=parsed["text"]).filter(is_other)
     others = Points.merged([booleans, replace(texts, value=json_text.of_texts(texts.value)), jsons])
 
-    records = Records(verdicts.message, verdicts.index, ts, keys, numbers, others)
-    fingerprint = fingerprints(len(ts), keys, numbers, texts, Points.merged([booleans, jsons]))
-    skipped = key_counts - records.counts()
-    if verdicts.refused:
-        valid = np.flatnonzero(verdicts.valid)
+    records = Records(sent.message, sent.index, sent.ts, sent.keys, numbers, others)
+    fingerprint = fingerprints(len(records), sent.keys, numbers, texts, Points.merged([booleans, jsons]))
+    skipped = sent.key_counts - records.counts()
+    if sent.refused:
+        valid = np.flatnonzero(sent.valid)
         records, fingerprint, skipped = records.take(valid), fingerprint[valid], skipped[valid]
-    return Validated(records, fingerprint, verdicts.refused, skipped)
-
-
-def name_faults(names: pa.Array) -> list[tuple[Mask, Reason, str]]:
-    """Each way in which a key or a device id can be wrong, with the names that are."""
-    size = as_numpy(pc.binary_length(names))
-    control = as_numpy(pc.match_substring_regex(names, r"\p{Cc}"))
-    return [
-        (size == 0, Reason.INVALID, "is empty"),
-        (size > MAX_NAME_BYTES, Reason.TOO_LARGE, f"is over {MAX_NAME_BYTES} bytes"),
-        (control, Reason.INVALID, "has a control character"),
-    ]
-
-
-class _Verdicts:
-    """Collects the first fault of each message and record."""
-
-    def __init__(self, record_counts: Ints, keys: pa.Array) -> None:
-        self.message = owners(record_counts)
-        self.index = np.arange(len(self.message)) - offsets_of(record_counts)[self.message]
-        self.valid = np.ones(len(self.message), bool)
-        self.refused: list[Refusal] = []
-        self._valid_messages = np.ones(len(record_counts), bool)
-        self._keys = keys
-
-    def messages(self, faulty: Mask, reason: Reason, detail: str) -> None:
-        if len(rows := np.flatnonzero(faulty & self._valid_messages)):
-            self.refused += refusals(rows, None, reason, detail)
-            self._valid_messages[rows] = False
-            self.valid &= self._valid_messages[self.message]
-
-    def records(self, faulty: Mask, reason: Reason, detail: str) -> None:
-        self._refuse(np.flatnonzero(faulty & self.valid), reason, detail)
-
-    def points(self, record: Ints, key: Ints, reason: Reason, detail: str) -> None:
-        rows, first = np.unique(record[self.valid[record]], return_index=True)
-        names = self._keys.take(key[self.valid[record]][first]).to_pylist()
-        self._refuse(rows, reason, [f"key {name[:_SHOWN_KEY_CHARACTERS]!r} {detail}" for name in names])
-
-    def _refuse(self, rows: Ints, reason: Reason, details: str | list[str]) -> None:
-        self.refused += refusals(self.message[rows], self.index[rows], reason, details)
-        self.valid[rows] = False
-
-
-def _points(sent: pa.StructArray) -> tuple[pa.Array, list[Points]]:
-    """The distinct keys, and the points of each of the four maps."""
-    entries, records = [], []
-    for name in _MAPS:
-        values = sent.field(name)
-        offsets = as_numpy(values.offsets)
-        entries.append(values.values[offsets[0] : offsets[-1]])
-        records.append(owners(np.diff(offsets)))
-    codes, keys = encoded(pa.concat_arrays([entry.field(0) for entry in entries]))
-    key_codes = np.split(codes, np.cumsum([len(entry) for entry in entries[:-1]]))
-    return keys, list(map(Points, records, key_codes, [entry.field(1) for entry in entries]))
-
-
-def _check_times(verdicts: _Verdicts, ts: Ints, arrival_ms: Ints) -> None:
-    verdicts.records(
-        ts < MIN_TIMESTAMP_MS,
-        Reason.TIMESTAMP_TOO_SMALL,
-        "the timestamp is before 1973: it looks like seconds, and milliseconds are expected",
-    )
-    verdicts.records(
-        ts > arrival_ms + MAX_FUTURE_MS,
-        Reason.FUTURE_TIMESTAMP,
-        f"the timestamp is over {MAX_FUTURE_MS // 60_000} minutes after the message arrived",
-    )
-
-
-def _check_keys(verdicts: _Verdicts, keys: pa.Array, maps: list[Points]) -> None:
-    record = np.concatenate([points.record for points in maps])
-    key = np.concatenate([points.key for points in maps])
-    for faulty, reason, detail in name_faults(keys):
-        if faulty.any():
-            verdicts.points(record[faulty[key]], key[faulty[key]], reason, detail)
-    pairs = record * len(keys) + key
-    pairs = np.sort(pairs.astype(np.min_scalar_type(len(verdicts.valid) * len(keys))))
-    if len(repeated := pairs[~run_starts(pairs)].astype(np.int64)):
-        verdicts.points(*np.divmod(repeated, len(keys)), Reason.INVALID, "stands twice in the record")
-
-
-def _check_values(verdicts: _Verdicts, texts: Points, jsons: Points, parsed: pa.RecordBatch) -> None:
-    too_long = f"has a value over {MAX_VALUE_BYTES >> 10} KiB"
-    for points, faulty, reason, detail in (
-        (texts, as_numpy(pc.binary_length(texts.value)) > MAX_VALUE_BYTES, Reason.TOO_LARGE, too_long),
-        (jsons, as_numpy(pc.binary_length(jsons.value)) > MAX_VALUE_BYTES, Reason.TOO_LARGE, too_long),
-        (jsons, ~as_numpy(parsed["valid"]), Reason.INVALID, "is not valid JSON"),
-        (jsons, as_numpy(parsed["too_deep"]), Reason.TOO_LARGE, f"is nested over {MAX_JSON_DEPTH} deep"),
-    ):
-        if faulty.any():
-            verdicts.points(points.record[faulty], points.key[faulty], reason, detail)
+    return Validated(records, fingerprint, sent.refused, skipped)

@@ -13,8 +13,9 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from pipeline.resources import SCHEMAS
 
 SCHEMA: dict[str, Any] = json.loads((SCHEMAS / "avro" / "device_message.v1.avsc").read_text())
+_SCHEMA_TEXT = json.dumps(SCHEMA)
 PARSED_SCHEMA = fastavro.parse_schema(SCHEMA)
-ARROW_SCHEMA: pa.Schema = pyruhvro.deserialize_array([], json.dumps(SCHEMA)).schema
+ARROW_SCHEMA: pa.Schema = pyruhvro.deserialize_array([], _SCHEMA_TEXT).schema
 """A batch of messages as columns."""
 
 MARKER = b"\xc3\x01"
@@ -34,5 +35,5 @@ def encode(message: dict[str, Any]) -> bytes:
 
 def encode_batch(messages: pa.RecordBatch) -> pa.BinaryArray:
     """Each row of `ARROW_SCHEMA` as a Kafka value."""
-    (bodies,) = pyruhvro.serialize_record_batch(messages, json.dumps(SCHEMA), 1)
+    (bodies,) = pyruhvro.serialize_record_batch(messages, _SCHEMA_TEXT, 1)
     return pc.binary_join_element_wise(HEADER, bodies, b"")

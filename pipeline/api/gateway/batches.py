@@ -11,10 +11,9 @@ from pipeline.clock import DAY_MS, now_ms
 from pipeline.control.state import ControlState
 from pipeline.ingest.payloads import UNDATED, BadPayload
 from pipeline.messages import wire
+from pipeline.messages.checks import Checked, check
 from pipeline.messages.limits import MAX_MESSAGE_BYTES, Reason
-from pipeline.messages.records import Records
 from pipeline.messages.refusals import WHOLE_MESSAGE, Refusal, refusals
-from pipeline.messages.validate import validate
 
 Message = dict[str, Any]
 """In the form of `wire.SCHEMA`."""
@@ -33,10 +32,10 @@ class Encoder:
         self._given_ms = {device: ms for device, ms in self._given_ms.items() if ms >= now}
         given = self._date(messages, now)
         batch = pa.RecordBatch.from_struct_array(pa.array(messages, _MESSAGE))
-        valid = validate(batch, np.full(len(batch), now))
+        checked = check(batch, np.full(len(batch), now))
         values: list[Any] = wire.encode_batch(batch).to_pylist()
 
-        faults = valid.refused + _too_old(batch, valid.records, state, now)
+        faults = checked.refused + _too_old(batch, checked, state, now)
         for place, value in enumerate(values):
             if len(value) > MAX_MESSAGE_BYTES:
                 detail = f"the message is {len(value):,} bytes as Avro, and the limit is 1 MiB"
@@ -59,10 +58,11 @@ class Encoder:
         return given
 
 
-def _too_old(batch: pa.RecordBatch, records: Records, state: ControlState, now: int) -> list[Refusal]:
-    if not (records.ts <= now - DAY_MS).any():  # No plan is shorter.
+def _too_old(batch: pa.RecordBatch, checked: Checked, state: ControlState, now: int) -> list[Refusal]:
+    if not len(rows := np.flatnonzero(checked.valid & (checked.ts <= now - DAY_MS))):  # No plan is shorter.
         return []
     senders = senders_of(batch, state)
-    old = ages(records.ts, senders.of_message[records.message], senders, state, now).uncovered
+    device = senders.of_message[checked.message[rows]]
+    old = rows[ages(checked.ts[rows], device, senders, state, now).uncovered]
     detail = "the timestamp is older than the plan's retention_days"
-    return refusals(records.message[old], records.index[old], Reason.TOO_OLD, detail)
+    return refusals(checked.message[old], checked.index[old], Reason.TOO_OLD, detail)

@@ -16,12 +16,10 @@ from pipeline.control.log import ControlLog
 from pipeline.errors import Unavailable
 from pipeline.settings import Settings
 
-_FULL_BYTES = 256 << 10
-# Checking a batch costs about as much for one request as for dozens, so a crowd waits for company:
-# at least this long after the last batch, then until requests pause, but never longer than the last.
-_CROWD_SECONDS = 0.003
-_PAUSE_SECONDS = 0.001
-_LONGEST_WAIT_SECONDS = 0.015
+# Checking a batch costs about as much for one request as for dozens, so a crowd waits for company. A full
+# batch goes at once, and Kafka works on it while the next is read.
+_FULL_MESSAGES, _FULL_BYTES = 32, 256 << 10
+_CROWD_SECONDS = 0.002
 _POLL_SECONDS = 0.001
 _QUEUE = {"linger.ms": 0.5, "queue.buffering.max.kbytes": 64 << 10}
 
@@ -45,21 +43,11 @@ class Outbox:
         sent: asyncio.Future[None] = self._loop.create_future()
         self._waiting[sent] = message
         self._waiting_bytes += body_bytes
-        if self._waiting_bytes >= _FULL_BYTES:
+        if len(self._waiting) >= _FULL_MESSAGES or self._waiting_bytes >= _FULL_BYTES:
             self._flush()
         elif self._flushing is None:
-            now = time.monotonic()
-            self._flushing = self._loop.call_later(
-                self._not_before - now, self._flush_at_pause, 1, now + _LONGEST_WAIT_SECONDS
-            )
+            self._flushing = self._loop.call_later(self._not_before - time.monotonic(), self._flush)
         return sent
-
-    def _flush_at_pause(self, waited: int, deadline: float) -> None:
-        waiting = len(self._waiting)
-        if waiting > waited and time.monotonic() < deadline:
-            self._flushing = self._loop.call_later(_PAUSE_SECONDS, self._flush_at_pause, waiting, deadline)
-        else:
-            self._flush()
 
     def _flush(self) -> None:
         if self._flushing:

@@ -13,8 +13,8 @@ from pipeline.ingest.files.names import listed, lookalikes
 from pipeline.ingest.files.reading import Reading
 from pipeline.ingest.files.survey import Survey, Surveyed
 from pipeline.ingest.files.typed import JSON_NUMBER
+from pipeline.messages.checks import check
 from pipeline.messages.limits import MAX_MESSAGE_BYTES, Reason
-from pipeline.messages.validate import validate
 from pipeline.store.lookups import RAW_DAYS
 
 _ENVELOPE_BYTES = 1024
@@ -131,7 +131,7 @@ class Converter:
     def _check(self, rows: Surveyed, good: Mask, records: pa.StructArray, size: Ints, ts: Ints) -> None:
         each = np.arange(len(records))
         alone = packing.messages_of(self._org, rows.device, records, each)
-        for row, _, reason, detail in validate(alone, np.full(len(each), self._now_ms)).refused:
+        for row, _, reason, detail in check(alone, np.full(len(each), self._now_ms)).refused:
             if good[row]:
                 good[row] = False
                 rows.refused.append(RefusedRow(int(rows.line[row]), reason, detail))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from pipeline.errors import Refused
-from pipeline.messages.validate import name_faults
+from pipeline.messages.checks import name_faults
 
 
 @dataclass(frozen=True)
