@@ -5,8 +5,7 @@ In `messages.avro` each row is a `DeviceMessage`.
 No worker runs, so the time ends when Kafka has acknowledged every message.
 """
 
-import resource
-import sys
+import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -19,7 +18,7 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from benchmarks.harness import Bench, Figures
+from benchmarks.harness import Bench, Figures, peak_megabytes
 from pipeline.clock import now_ms
 from pipeline.ingest.files.options import Options
 from pipeline.ingest.files.reader import read_file
@@ -93,18 +92,16 @@ def write(path: Path, rows: int) -> None:
                 fastavro.writer(file, wire.SCHEMA, map(message_of, records(rows)), "deflate")
 
 
-def load(path: Path, settings: Settings) -> tuple[int, float, int]:
-    """Records sent, seconds, and the process's peak bytes."""
+def load(path: Path, settings: Settings) -> tuple[int, float, float]:
+    """Records sent, seconds, and the process's peak megabytes."""
     started = time.perf_counter()
     with read_file(path, Options()) as reading:
         send(reading, Producer(settings=settings), new_receipt(), lambda stage, share: None)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return reading.records, time.perf_counter() - started, peak
+    return reading.records, time.perf_counter() - started, peak_megabytes(os.getpid())
 
 
 def run(bench: Bench) -> Figures:
     figures = {}
-    # Files are written in a child too: on Linux a new process inherits its parent's peak.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
         for kind, size in RUNS:
             rows, path = bench.scaled(size), bench.folder / f"readings.{kind}"
@@ -113,5 +110,5 @@ def run(bench: Bench) -> Figures:
                 sent, seconds, peak = fresh.submit(load, path, deployment.settings).result()
             assert sent == rows
             figures[f"{kind}, {rows:,} rows, rows a second"] = rows / seconds
-            figures[f"{kind}, {rows:,} rows, peak MB"] = peak / 1e6
+            figures[f"{kind}, {rows:,} rows, peak MB"] = peak
     return figures

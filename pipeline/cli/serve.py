@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from pipeline.cli import runtime
 from pipeline.cli.up import API_PORT
 from pipeline.logs import start_logging
 from pipeline.settings import Settings
@@ -16,9 +17,7 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = API_PORT,
 ) -> None:
     """Serve the HTTP API, the gateway and the console. Several can run side by side."""
-    # It scales by processes. Threads in these libraries would only spin.
-    for variable in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
-        os.environ.setdefault(variable, "1")
+    runtime.use_one_core()
     # uvicorn passes a signal on once it has stopped. No thread that waits for an engine may delay the exit.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0))

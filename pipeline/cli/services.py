@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from pipeline.cli import runtime
 from pipeline.errors import TidemarkError
 from pipeline.logs import start_logging
 from pipeline.settings import Settings
@@ -37,9 +38,8 @@ def migrate(
 
 def worker() -> None:
     """Store messages from Kafka in ClickHouse. Run more of them to share the partitions."""
-    # A worker scales by processes. Threads in these libraries would only spin.
-    for variable in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
-        os.environ.setdefault(variable, "1")
+    runtime.use_one_core()
+    runtime.reuse_freed_memory()
     from pipeline.worker.main import run_worker
 
     settings = Settings.load()

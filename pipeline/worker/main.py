@@ -75,7 +75,9 @@ async def _work(services: Services, address: str, probes: Probes, stop: asyncio.
     probes.windows = worker.windows
     housekeeper = Housekeeper(services, lambda: worker.keeps_house)
     housekeeper.start(lambda bug: worker.loop.call_soon_threadsafe(worker.fail, bug))
-    gc.freeze()  # What exists by now lives for ever, and need not be scanned with every batch.
+    # What exists by now lives for ever, and a batch's many small objects never form a cycle.
+    gc.freeze()
+    gc.set_threshold(50_000)
     lasting = (
         _faust(worker),
         _watch_lag(worker, services),

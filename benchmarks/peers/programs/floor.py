@@ -7,9 +7,11 @@ import time
 from pathlib import Path
 
 import msgspec
+import pyarrow as pa
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer import fetcher
 
+from pipeline.cli.runtime import reuse_freed_memory
 from pipeline.messages.decode import decode
 from pipeline.settings import Settings
 from pipeline.worker.consumer_config import consumer_arguments
@@ -23,6 +25,7 @@ async def consume(job: Job) -> Report:
     arguments = consumer_arguments(Settings(kafka=job.kafka)) | {"group_id": None}
     async with AIOKafkaConsumer(**arguments) as consumer:
         gc.freeze()
+        gc.set_threshold(50_000)
         started, cpu_started = time.monotonic(), time.process_time()
         consumer.assign([TopicPartition(job.topic, number) for number in range(job.partitions)])
         left, records = job.messages, 0
@@ -37,6 +40,8 @@ async def consume(job: Job) -> Report:
 
 
 if __name__ == "__main__":
+    reuse_freed_memory()
+    pa.set_memory_pool(pa.system_memory_pool())  # Arrow was loaded before that could choose it.
     folder = Path(sys.argv[1])
     (folder / REPORT).write_bytes(msgspec.json.encode(asyncio.run(consume(read_job(folder)))))
     print(DONE, flush=True)

@@ -1,0 +1,22 @@
+"""How a worker or an API process sets itself up, before it loads NumPy, Polars and Arrow."""
+
+import ctypes
+import os
+import platform
+
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
+_MALLOC_OPTIONS = {-1: 256 << 20, -2: 64 << 20, -3: 32 << 20}
+
+
+def use_one_core() -> None:
+    """Both scale by processes. Threads in these libraries would only spin."""
+    for variable in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+
+
+def reuse_freed_memory() -> None:
+    """Or glibc hands each batch's arrays back, and the kernel has to clear new pages for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
