@@ -84,7 +84,7 @@ def _delays(deployment: Deployment, probes: int) -> Figures:
     return {"median, s": statistics.median(delays), "slowest, s": max(delays)}
 
 
-def live(bench: Bench, seconds: int = 60) -> Figures:
+def live(bench: Bench, seconds: int = 120) -> Figures:
     """200,000 devices at 20,000 messages a second: one message a device in a batch."""
     with bench.deployment() as deployment:
         worker = deployment.start_worker()

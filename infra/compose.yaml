@@ -47,6 +47,7 @@ services:
     restart: unless-stopped
     ports: ["127.0.0.1:18123:8123"]
     ulimits: {nofile: 262144}
+    cap_add: [SYS_NICE]
     volumes:
       - clickhouse:/var/lib/clickhouse
       - ./clickhouse/backups.xml:/etc/clickhouse-server/config.d/backups.xml:ro

@@ -5,4 +5,6 @@
         <merge_selector_small_parts_threshold>67108864</merge_selector_small_parts_threshold>
         <merge_selector_small_parts_max_age>60</merge_selector_small_parts_max_age>
     </merge_tree>
+    <!-- Merges give way to queries, if the server has CAP_SYS_NICE. -->
+    <os_threads_nice_value_merge_mutate>10</os_threads_nice_value_merge_mutate>
 </clickhouse>

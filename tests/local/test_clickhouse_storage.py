@@ -1,5 +1,10 @@
 """The work that a ClickHouse server does by itself, which an embedded engine might have left out."""
 
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
 import clickhouse_connect
 import pytest
 
@@ -19,6 +24,19 @@ def test_parts_merge_and_old_ones_leave_the_disk(client):
         client.command(f"INSERT INTO m SELECT {n}")
     eventually(lambda: client.command(PARTS) < 10)
     assert client.command("SELECT sum(n) FROM m") == 435
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives each thread its own priority")
+def test_merges_give_way_to_queries(clickhouse_server, client):
+    def yielding():
+        threads = Path(f"/proc/{clickhouse_server.pid}/task")
+        with suppress(OSError):  # A thread has ended.
+            low = [
+                each for each in threads.iterdir() if os.getpriority(os.PRIO_PROCESS, int(each.name)) == 10
+            ]
+            return {(each / "comm").read_text().strip() for each in low}
+
+    eventually(lambda: yielding() == {"MergeMutate"})
 
 
 def test_ttl_removes_expired_rows(client):
