@@ -31,7 +31,8 @@ def records_at(store: Store, records: pa.Table) -> pa.Table:
     """
     held = f"""
         SELECT org, device, life, ts, revision, fingerprint FROM %s
-        WHERE {_TS_RANGE} AND (org, device, life, ts) IN (SELECT org, device, life, ts FROM given)
+        PREWHERE {_TS_RANGE} AND ts IN (SELECT ts FROM given) -- Far cheaper for each row than the next test.
+        WHERE (org, device, life, ts) IN (SELECT org, device, life, ts FROM given)
     """
     return store.table(
         f"""

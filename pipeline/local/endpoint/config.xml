@@ -6,9 +6,9 @@
     </logger>
     <!-- chDB's two threads leave merges waiting behind other tables' housekeeping. -->
     <background_schedule_pool_size>16</background_schedule_pool_size>
-    <!-- Merging a dozen batches at once, and not five, rewrites each row fewer times. -->
+    <!-- Merging twenty batches at once, and not five, rewrites each row fewer times. -->
     <merge_tree>
-        <merge_selector_small_parts_min_count>12</merge_selector_small_parts_min_count>
+        <merge_selector_small_parts_min_count>20</merge_selector_small_parts_min_count>
         <merge_selector_small_parts_threshold>67108864</merge_selector_small_parts_threshold>
         <merge_selector_small_parts_max_age>60</merge_selector_small_parts_max_age>
     </merge_tree>
