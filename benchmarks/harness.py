@@ -19,6 +19,7 @@ Figures = dict[str, float]
 
 # Tests shorten these. Benchmarks run on the defaults.
 DEFAULTS = {name: Settings.model_fields[name].default for name in ("partitions", "batch_seconds")}
+_FEWEST_PARTS = "merge_selector_small_parts_min_count"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,16 @@ def wait_for_messages(worker: Service, count: int) -> None:
 
 
 def wait_for_merges(deployment: Deployment) -> None:
-    """Until ClickHouse has started no merge or mutation for two seconds."""
+    """Until ClickHouse has started no merge or mutation for two seconds.
+
+    Parts that are too few for a merge would wait a minute. They are merged now, so that their cost counts.
+    """
+    tables = deployment.rows(
+        "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree'"
+    )
+    for table in tables:
+        deployment.store.execute(f"ALTER TABLE {table['name']} MODIFY SETTING {_FEWEST_PARTS} = 0")
+        deployment.store.execute(f"SYSTEM START MERGES {table['name']}")  # Wakes the table's scheduler.
     busy = """
         SELECT (SELECT count() FROM system.merges)
             + (SELECT count() FROM system.mutations WHERE NOT is_done) AS n
@@ -82,6 +92,8 @@ def wait_for_merges(deployment: Deployment) -> None:
     while quiet < 4:
         time.sleep(0.5)
         quiet = 0 if deployment.rows(busy)[0]["n"] else quiet + 1
+    for table in tables:
+        deployment.store.execute(f"ALTER TABLE {table['name']} RESET SETTING {_FEWEST_PARTS}")
 
 
 def disk_bytes(deployment: Deployment) -> dict[str, int]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from benchmarks.comparisons import drained, with_flow, with_orgs
 from benchmarks.harness import Bench, Figures
+from benchmarks.steady import live
 from benchmarks.traffic import DEVICES, SPAN_SECONDS, fleet_backlog
 from pipeline.clock import SECOND_MS, now_ms
 from pipeline.ingest.fleet import telemetry
@@ -37,6 +38,8 @@ def run(bench: Bench) -> Figures:
     }.items():
         result = drained(bench, fill)
         figures[name] = 1e6 * result.system_seconds / result.points / unit
+    a_message = sum(figure for label, figure in live(bench).items() if "CPU" in label)
+    figures["live, from 200,000 devices"] = a_message / (standard.points / readings) / unit
     return figures
 
 

@@ -88,7 +88,7 @@ def live(bench: Bench, seconds: int = 120) -> Figures:
     """200,000 devices at 20,000 messages a second: one message a device in a batch."""
     with bench.deployment() as deployment:
         worker = deployment.start_worker()
-        pids = worker.process.pid, bench.clickhouse.pid
+        pids = worker.process.pid, bench.clickhouse.pid, bench.kafka.pid
         before = list(map(cpu_seconds, pids))
         with fleet_sending(deployment, bench.scaled(200_000), RATE) as sent:
             time.sleep(bench.scaled(seconds))
@@ -100,6 +100,7 @@ def live(bench: Bench, seconds: int = 120) -> Figures:
         return {
             "worker CPU a message, µs": 1e6 * worker_seconds / sum(sent),
             "ClickHouse CPU a message, µs": 1e6 * (cpu_seconds(pids[1]) - before[1]) / sum(sent),
+            "Kafka CPU a message, µs": 1e6 * (cpu_seconds(pids[2]) - before[2]) / sum(sent),
             "behind at the end, s": behind,
         }
 
