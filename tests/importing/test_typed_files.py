@@ -203,3 +203,27 @@ def test_json_lines_with_commas_or_marks_between(read_text, line):
 
 def test_mongodb_dates(read_text):
     assert read_text(json.dumps([{"at": {"$date": "2024-03-01T10:00:00Z"}, "v": 1}])).times == [T]
+
+
+@pytest.mark.parametrize("layout", ["{}", "[{}]", '{{"rows": [{}]}}'])
+@pytest.mark.parametrize(
+    "members",
+    [
+        '"a": 1, "a": 2',
+        '"a": 1, "\\u0061": "1"',
+        '"a": NaN, "a": 1, "values": {"b": 1, "b": 2}',
+        '"values": {"a": "x:y", "a": 2}',
+        '"a": 1, "a": 2, "b\\u003ac": 3',
+    ],
+)
+def test_a_name_with_two_values_refuses_its_row(read_text, layout, members):
+    rows = ['"t:1": {"x": 1, "x": "10:30"}', members, '"a": 5, "a": 5']
+    text = ",\n".join(f'{{"ts": {T + n}, {row}}}' for n, row in enumerate(rows))
+    result = read_text(layout.format(text))
+    assert result.refused == {2: "the object gives 'a' more than one value"}
+    assert (result.times, result.facts.rows) == ([T, T + 2], 3)
+
+
+def test_a_list_that_comes_twice_is_not_half_read(read_text):
+    with pytest.raises(Refused, match="gives 'rows' more than one value"):
+        read_text(f'{{"rows": [{{"ts": {T}, "a": 1}}], "rows": [{{"ts": {T}, "a": 2}}]}}')

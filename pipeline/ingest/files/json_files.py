@@ -1,11 +1,12 @@
 """JSON Lines and JSON arrays. Each value keeps the text that it has in the file."""
 
 import io
+import json
 import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, count, islice
+from itertools import chain, count, islice, repeat
 from pathlib import Path
 
 import duckdb
@@ -27,7 +28,15 @@ _CACHED_OBJECTS = 128  # So few stay in the processor's cache until they are tak
 _END = b"\0"  # JSON cannot hold it.
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+# Numbers stay as they are written, and as bytes so that none equals a text.
+_decode_pairs = json.JSONDecoder(
+    object_pairs_hook=tuple, parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode
+).raw_decode
 _TEXT_OR_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')
+_ESCAPED_COLON = re.compile(rb"\\u003[aA]")
+_OPEN_LIST = re.compile(
+    r'\{[^\[]*"\s*:\s*\[\s*\{[^\]]*\},'
+)  # A wrapper, with its first row on the same line.
 _LIST_OF_OBJECTS = re.compile(rb"\[\s*\{")
 
 
@@ -40,7 +49,8 @@ def read_json(path: Path, head: str, options: Options, scratch: Path) -> Source:
     starts = [line.strip() for line in islice(filter(str.strip, head.split("\n")), 3)]
     whole = sum(line.startswith("{") and line.endswith(("}", "},")) for line in starts)
     is_array = starts[0].startswith("[")
-    if whole and len(starts) > 1 and not is_array and not starts[0].endswith(("[", "{")):
+    goes_on = starts[0].endswith(("[", "{")) or _OPEN_LIST.fullmatch(starts[0])
+    if whole and len(starts) > 1 and not is_array and not goes_on:
         return Source("JSON Lines", "line", _line_chunks(path, options))
     if not starts[0].startswith(("[", "{")):
         raise Refused(f"the file is not valid JSON: it starts with {starts[0][:40]!r}")
@@ -56,6 +66,8 @@ def _chunk_of_objects(texts: Sequence[str], line: Ints, progress: float) -> Chun
     members, faults = _members(texts)
     refused = [RefusedRow(int(line[row]), Reason.UNDECODABLE, fault) for row, fault in faults.items()]
     nested = members.called(VALUES)
+    if faults:
+        nested &= ~np.isin(members.row, list(faults))
     nested[nested] = as_numpy(pc.starts_with(members.value.take(np.flatnonzero(nested)), "{"))
     values, inner_faults = _members(members.value.take(np.flatnonzero(nested)).to_pylist())
     outer = members.row[nested]
@@ -76,7 +88,7 @@ def _chunk_of_objects(texts: Sequence[str], line: Ints, progress: float) -> Chun
 
 
 def _members(texts: Sequence[str]) -> tuple[Entries, dict[int, str]]:
-    """The members of each object, and what is wrong with the texts that are no object."""
+    """The members of each object, and what is wrong with the texts that are no object or repeat a name."""
     faults: dict[int, str] = {}
     forms = defaultdict[tuple[str, ...], int](count().__next__)  # Most objects have the same names.
     form: list[int] = []
@@ -89,7 +101,46 @@ def _members(texts: Sequence[str]) -> tuple[Entries, dict[int, str]]:
     widths, chosen = np.fromiter(map(len, forms), np.int64), np.array(form, np.int64)
     name = codes.astype(np.int32)[spans(offsets_of(widths)[chosen], widths[chosen])]
     names = pa.DictionaryArray.from_arrays(name, distinct)
-    return Entries(owners(widths[chosen]), names, _texts(b"".join(values))), faults
+    members = Entries(owners(widths[chosen]), names, _texts(ended := b"".join(values)))
+    for row in _rows_with_lost_members(texts, members, ended):
+        if row not in faults and (fault := _repeat_in(texts[row])):
+            faults[row] = fault
+    return members, faults
+
+
+def _rows_with_lost_members(texts: Sequence[str], members: Entries, values: bytes) -> list[int]:
+    """The decoder keeps a repeated name's last value. Colons that no member accounts for give that away."""
+    whole = "".join(texts).encode()
+    in_names = as_numpy(pc.count_substring(members.name.dictionary, ":"))
+    expected = len(members.row) + _colons(values)
+    if in_names.any():
+        if _ESCAPED_COLON.search(whole):
+            return list(range(len(texts)))
+        expected += int(in_names.take(as_numpy(members.name.indices)).sum())
+    if _colons(whole) == expected:
+        return []
+    each = (
+        1 + in_names.take(as_numpy(members.name.indices)) + as_numpy(pc.count_substring(members.value, ":"))
+    )
+    found = np.fromiter(map(str.count, texts, repeat(":")), np.int64)
+    return list(map(int, np.flatnonzero(found != np.bincount(members.row, each, len(texts)))))
+
+
+def _colons(text: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(":")))
+
+
+def _repeat_in(text: str) -> str | None:
+    """What is wrong with an object that gives one name different values."""
+    try:
+        pairs, _ = _decode_pairs(text, text.index("{"))
+    except (ValueError, RecursionError) as error:
+        return f"not a JSON object: {error}"
+    first: dict[str, object] = {}
+    for name, value in pairs:
+        if first.setdefault(name, value) != value:
+            return f"the object gives {name[:60]!r} more than one value"
+    return None
 
 
 def _objects(texts: Sequence[str], first: int, faults: dict[int, str]) -> list[dict[str, msgspec.Raw]]:
@@ -179,8 +230,8 @@ def _items(array: str | msgspec.Raw) -> list[str]:
 
 def _unwrapped(document: str) -> list[str]:
     """The rows in an API's answer: `{"rows": [...]}`, or ThingsBoard's lists by key or by device."""
-    members, _ = _members([document])
-    if any(plain_name(name) in TIME for name in members.name.to_pylist()):
+    members, faults = _members([document])
+    if faults or any(plain_name(name) in TIME for name in members.name.to_pylist()):
         return [document]
     lists = {
         name: _items(value)
