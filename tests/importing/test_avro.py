@@ -132,3 +132,19 @@ def test_a_damaged_block_is_refused(read_text, damage):
 def test_a_file_without_fields_is_refused(read_text, schema, row):
     with pytest.raises(Refused, match="records"):
         read_text(avro(schema, [row]))
+
+
+@pytest.mark.parametrize("codec", ["deflate", "snappy", "bzip2", "xz", "zstandard", "lz4"])
+@pytest.mark.parametrize("size", [b"\x10", b"\xfe" * 7 + b"\x7f"], ids=["8 bytes", "petabytes"])
+def test_a_block_that_cannot_be_unpacked_is_refused(read_text, codec, size):
+    header = avro(record_type("R", ts="long"), [], codec)
+    with pytest.raises(Refused, match=r"the Avro file cannot be read: \S"):
+        read_text(header + b"\x02" + size + b"\x08\0\0\0\xff\xff\xff\xff" + header[-16:])
+
+
+def test_options_overrule_the_types_of_values_set_apart(read_text):
+    schema = record_type("R", ts="long", values=map_of(["null", "long", "string", array_of("long")]))
+    values = [{"a": "21.5", "b": 7, "c": "8"}, {"a": 3, "b": None}, {"a": [1], "b": "x"}]
+    rows = [{"ts": T + n, "values": each} for n, each in enumerate(values)]
+    result = read_text(avro(schema, rows), number=["a"], text=["b"])
+    assert result.values == [{"a": 21.5, "b": "7", "c": "8"}, {"a": 3}, {"a": [1], "b": "x"}]

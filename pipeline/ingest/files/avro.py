@@ -4,10 +4,10 @@ A block's records are an Avro array but for its two ends, so the workers' batch 
 """
 
 import io
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 import fastavro
 import numpy as np
@@ -27,7 +27,8 @@ from pipeline.messages.writers import READER, Decoder
 
 _MAX_TYPES = 50_000
 _MAX_CELLS = 1 << 24
-_DAMAGE = (ValueError, EOFError, LookupError, TypeError, OverflowError, zlib.error, SchemaParseException)
+_MALFORMED = "a block is malformed"
+_DAMAGE = (ValueError, EOFError, LookupError, TypeError, OverflowError, SchemaParseException)
 
 
 def read_avro(path: Path) -> Source:
@@ -46,15 +47,21 @@ def _explained() -> Iterator[None]:
         raise Refused(f"the Avro file cannot be read: {error}") from None
 
 
+def _unpacked(file: IO[bytes]) -> Iterator[Any]:
+    try:
+        yield from fastavro.block_reader(file)
+    except Exception as error:  # noqa: BLE001  Each codec has its own, and a damaged size is a MemoryError.
+        raise Refused(str(error) or _MALFORMED) from None
+
+
 def _blocks(path: Path, decoder: Decoder) -> Iterator[tuple[list[bytes], float]]:
     """A chunk's blocks, each as an array, and the share of the file that is read."""
     arrays, size = list[bytes](), 0
     with path.open("rb") as file:
-        for block in fastavro.block_reader(file):
+        for block in _unpacked(file):
             if block.num_records:
                 fastavro.schemaless_writer(count := io.BytesIO(), "long", block.num_records)
-                records = block.bytes_.getbuffer()  # type: ignore[attr-defined]
-                arrays.append(b"".join([count.getvalue(), records, b"\0"]))
+                arrays.append(b"".join([count.getvalue(), block.bytes_.getbuffer(), b"\0"]))
                 size += len(arrays[-1])
                 # Avro is denser than text, and an absent branch of a wide schema grows most when decoded.
                 if size >= CHUNK_BYTES // 2 or decoder.cells(np.array(size)) >= _MAX_CELLS:
@@ -71,7 +78,7 @@ def _decoded(path: Path, shape: Shape) -> Iterator[tuple[pa.Array, Chunk]]:
     decoder, first = Decoder(Shape("array", [shape])), 1
     for arrays, progress in _blocks(path, decoder):
         if (blocks := decoder.bodies(arrays)) is None:
-            raise Refused(next(filter(None, map(decoder.fault, arrays)), "a block is malformed"))
+            raise Refused(next(filter(None, map(decoder.fault, arrays)), _MALFORMED))
         yield blocks.values, Chunk(first + np.arange(len(blocks.values)), progress)
         first += len(blocks.values)
 

@@ -1,6 +1,7 @@
 """The first pass: take each chunk apart, and gather what is needed to decide types and times."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -109,7 +110,7 @@ class Survey:
             if branch.value.type in (pa.string(), pa.large_string(), pa.string_view()):
                 loose.append(replace(branch, value=branch.value.cast(pa.string())))
             else:
-                self._add_typed(name, branch, values)
+                _add_typed(name, branch, values)
 
     def _keep_series_apart(self, chunk: Chunk, devices: pa.Array, key: Ints) -> None:
         """InfluxDB's tags tell series apart, so dropping one that varies would mix their readings."""
@@ -131,24 +132,26 @@ class Survey:
                 if not self._is_typed or name.casefold() in self._retyped:
                     loose.append(replace(points, value=text_of(chunk, name)))
                 else:
-                    self._add_typed(name, points, values)
+                    _add_typed(name, points, values)
         for entries in chunk.values:
-            self._add_typed("values", self._points(entries), values)
+            for branch in by_type(self._points(entries)):
+                if not pa.types.is_nested(branch.value.type):
+                    retyped, branch = self._split_retyped(branch)
+                    if len(retyped):
+                        with _explained("values", retyped):
+                            loose.append(replace(retyped, value=retyped.value.cast(pa.string())))
+                _add_typed("values", branch, values)
         has_role = chunk.members.called(roles)
         for entries in [chunk.members.filter(~has_role), *chunk.json_values]:
-            points = self._points(entries)
-            if retyped := self._codes_of(self._retyped):
-                is_loose = np.isin(points.key, list(retyped))
-                plain = pc.coalesce(texts_of_json(points.value), points.value)
-                loose.append(replace(points, value=plain).filter(is_loose))
-                points = points.filter(~is_loose)
+            retyped, points = self._split_retyped(self._points(entries))
+            if len(retyped):
+                loose.append(replace(retyped, value=pc.coalesce(texts_of_json(retyped.value), retyped.value)))
             values.add_json(points)
 
-    def _add_typed(self, name: str, points: Points, values: Values) -> None:
-        try:
-            values.add(points)
-        except (pa.ArrowException, TypeError, ValueError, OverflowError):
-            raise Refused(f"column {name!r} holds {points.value.type}: leave it out with --ignore") from None
+    def _split_retyped(self, points: Points) -> tuple[Points, Points]:
+        """Those whose key --number or --text names, and the others."""
+        is_retyped = np.isin(points.key, list(self._codes_of(self._retyped)))
+        return points.filter(is_retyped), points.filter(~is_retyped)
 
     def _devices(self, chunk: Chunk) -> pa.Array:
         own = text_of(chunk, self.layout.device) if self.layout.device else pa.array([], pa.string())
@@ -180,3 +183,16 @@ class Survey:
         if len(self.keys) > MAX_FILE_KEYS:
             raise Refused(f"the file has over {MAX_FILE_KEYS:,} different keys")
         return self.keys.setdefault(name, len(self.keys))
+
+
+def _add_typed(name: str, points: Points, values: Values) -> None:
+    with _explained(name, points):
+        values.add(points)
+
+
+@contextmanager
+def _explained(name: str, points: Points) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        raise Refused(f"column {name!r} holds {points.value.type}: leave it out with --ignore") from None
