@@ -83,3 +83,17 @@ def test_what_windows_programs_print_for_no_number(read_text):
     cells = ["1.5", "1.#INF", "-1.#IND00", "-nan(ind)", "1.#QNAN"]
     result = read_text("time,v\n" + "".join(f"2024-03-21,{cell}\n" for cell in cells))
     assert (result.values, result.facts.skipped_values) == ([{"v": 1.5}], 4)
+
+
+def test_a_unit_without_a_space_is_said_to_make_text(read_text):
+    table = "time,volts,model\n2024-03-01,230.1V,A7\n2024-03-02,229.8V,B2\n"
+    result = read_text(table)
+    assert result.values[0] == {"volts": "230.1V", "model": "A7"}
+    assert "'volts' is text: '230.1V' (line 2) is no number" in result.notes
+    assert "'model'" not in result.notes
+    assert "'volts'" not in read_text(table, text=["volts"]).notes
+
+
+def test_a_doubtful_point_is_pointed_out_before_a_unit_too(read_text):
+    assert "The point in '1.234 kWh' (line 2)" in read_text("time,e\n2024-03-01,1.234 kWh\n").notes
+    assert "The point" not in read_text("time,e,t\n2024-03-01,1.234,21.5 °C\n").notes

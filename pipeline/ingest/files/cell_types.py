@@ -1,5 +1,6 @@
 """Decide from the whole file what each key's cells of text are: numbers, booleans or text."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -23,6 +24,7 @@ _BY_COMMA = [Shape.COMMA, Shape.GROUPED_COMMA]
 _BY_EITHER = [Shape.POINT_OR_THOUSANDS, Shape.COMMA_OR_THOUSANDS]
 _FRACTIONS = [*_BY_POINT, *_BY_COMMA, *_BY_EITHER, Shape.EXPONENT]
 _NUMBERS = [*_WHOLE, *_FRACTIONS, Shape.CODE]
+_JOINED_UNIT = re.compile(r"[-+−]?[0-9]+(?:[.,][0-9]+)?(?:[^\W\d_]|[/℃℉]){1,8}")
 
 
 class _Fate(IntEnum):
@@ -129,7 +131,7 @@ class CellTypes:
         if commas.any() == points.any():
             doubtful = _BY_EITHER if commas.any() else [Shape.COMMA_OR_THOUSANDS]
             for key in np.flatnonzero(unsettled & (counts[:, doubtful].sum(axis=1) > 0)).tolist():
-                example = self._example(key, [*doubtful, *(at + WITH_UNIT for at in doubtful)])
+                example = self._example(key, _with_units(doubtful))
                 raise Refused(
                     f"in {names[key]!r}, {example} may have decimals or thousands: "
                     "give --decimal , or --decimal ."
@@ -138,13 +140,14 @@ class CellTypes:
 
     def _number_notes(self, names: Sequence[str]) -> Iterator[str]:
         seen = self._counts > 0
-        marked = np.isin(np.arange(_SHAPES) % WITH_UNIT, [*_BY_COMMA, *_BY_EITHER])
+        marked = np.isin(np.arange(_SHAPES), _with_units([*_BY_COMMA, *_BY_EITHER]))
         if keys := _rows_with(seen & marked & (self._fates == _Fate.WITH_COMMA)):
             yield f"Numbers have a decimal comma in {listed([names[key] for key in keys])}."
         points = seen & (self._fates == _Fate.WITH_POINT)
-        unproven = not self._options.decimal and not points[:, _BY_POINT].any()
-        if unproven and (keys := _rows_with(points[:, [Shape.POINT_OR_THOUSANDS]])):
-            example = self._example(keys[0], [Shape.POINT_OR_THOUSANDS])
+        unproven = not self._options.decimal and not points[:, _with_units(_BY_POINT)].any()
+        doubtful = _with_units([Shape.POINT_OR_THOUSANDS])
+        if unproven and (keys := _rows_with(points[:, doubtful])):
+            example = self._example(keys[0], doubtful)
             yield f"The point in {example} is taken for a decimal point: see --decimal."
         for key in _rows_with((seen & (self._fates >= _Fate.WITH_POINT))[:, WITH_UNIT:]):
             yield f"{names[key]!r}: the unit {min(self._units[key])!r} is left off each number."
@@ -161,14 +164,25 @@ class CellTypes:
             )
             yield f"{names[key]!r} keeps {count:,} of its values as text, such as {example}: see --missing."
         with_unit = range(WITH_UNIT, _SHAPES)
-        for key in _rows_with(text[:, [*_NUMBERS, *with_unit]] & ~typed[:, None]):
-            if key not in asked:
+        has_numbers = text[:, [*_NUMBERS, *with_unit]].any(axis=1)
+        for key in _rows_with(text & ~typed[:, None]):
+            if key in asked:
+                continue
+            _, identifier = self._examples.get((key, Shape.IDENTIFIER), (0, ""))
+            if _JOINED_UNIT.fullmatch(identifier):
+                example = self._example(key, [Shape.IDENTIFIER])
+                yield f"{names[key]!r} is text: {example} is no number. A unit needs a space before it."
+            elif has_numbers[key]:
                 example = self._example(key, [Shape.CODE, Shape.IDENTIFIER, *with_unit, Shape.WORDS])
                 yield f"{names[key]!r} is text, because of values such as {example}: see --number."
 
     def _example(self, key: int, shapes: Sequence[int]) -> str:
         line, text = next(self._examples[key, at] for at in shapes if (key, at) in self._examples)
         return f"{text!r} ({self._place} {line})"
+
+
+def _with_units(shapes: Sequence[int]) -> list[int]:
+    return [*shapes, *(shape + WITH_UNIT for shape in shapes)]
 
 
 def _rows_with(table: Mask) -> list[int]:

@@ -18,7 +18,7 @@ _SPREADSHEET_EPOCH_DAYS = 25_569
 _DAY_US = 86_400_000_000
 _UNITS_US = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3}
 _UNIT_STARTS = MIN_TIMESTAMP_MS * np.array([1e-3, 1, 1e3, 1e6])
-_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT_DIGITS = [8, 12, 14]
 # A spreadsheet that shows 1.70929E+12 has thrown the rest away.
 _NUMBER = r"^(?:-?[0-9]+(?:[.,][0-9]+)?|[0-9]\.[0-9]{9,}[eE]\+?[0-9]+)$"
 _END_OF_DAY = r"^(.*[ T_])24((?:[:.]?00){0,2}(?:\.0+)?(?:[^0-9.:].*)?)$"
@@ -227,5 +227,5 @@ def _parse(text: pl.Series, time_format: str | None) -> pl.Series:
 
 def _compact(number: pl.Series) -> pl.Series:
     """Times such as 202403011030, which would otherwise pass for milliseconds in 1976."""
-    fits = number.str.len_bytes().is_in(list(_COMPACT)) & number.str.contains("^(?:19|20)")
-    return _parse(number.set(~fits.fill_null(False), None).str.pad_end(14, "0"), _COMPACT[14])
+    fits = number.str.len_bytes().is_in(_COMPACT_DIGITS) & number.str.contains("^(?:19|20)")
+    return _parse(number.set(~fits.fill_null(False), None).str.pad_end(14, "0"), "%Y%m%d%H%M%S")
