@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.api.texts import grouped, joined, quoted, to_arrow
 from pipeline.columns import as_numpy, encoded, offsets_of, run_starts
 from pipeline.messages import json_text
 
@@ -21,8 +22,7 @@ def raw_json(rows: pa.Table, key_names: KeyNames) -> bytes:
         rows[name].combine_chunks() for name in ("ms", "ids", "numbers", "names", "texts")
     )
     first = _members(ids, _named(ids.flatten(), key_names), _as_text(numbers.flatten()))
-    codes, distinct = encoded(names.flatten())
-    second = _members(names, json_text.of_texts(distinct).take(codes), texts.flatten())
+    second = _members(names, quoted(names.flatten()), texts.flatten())
     comma = pc.if_else(pc.and_(pc.not_equal(first, ""), pc.not_equal(second, "")), ",", "")
     return _array(',{"ts":', _as_text(ms), ',"values":{', first, comma, second, "}}")
 
@@ -31,7 +31,7 @@ def rollup_json(rows: pa.Table, key_names: KeyNames) -> bytes:
     """From one row a bucket and key. A sum that no double can hold is null."""
     ms = rows["ms"].combine_chunks()
     opens = run_starts(as_numpy(ms))
-    heads = pc.binary_join_element_wise(',{"ts":', _as_text(ms.filter(opens)), ',"values":{', "")
+    heads = joined(',{"ts":', _as_text(ms.filter(opens)), ',"values":{')
     pieces = [
         pc.replace_with_mask(pa.repeat(",", len(ms)), opens, heads),
         _named(rows["key_id"].combine_chunks(), key_names),
@@ -52,18 +52,16 @@ def _as_text(numbers: pa.Array) -> pa.Array:
     """Polars writes numbers several times faster than Arrow does."""
     series = pl.Series(numbers)
     texts = series.cast(pl.String).scatter((~series.is_finite()).arg_true(), "null")
-    return texts.to_arrow().cast(pa.string())
+    return to_arrow(texts)
 
 
 def _members(lists: pa.ListArray, names: pa.Array, values: pa.Array) -> pa.Array:
-    offsets = pa.array(offsets_of(as_numpy(lists.value_lengths())), pa.int32())
-    return pc.binary_join(
-        pa.ListArray.from_arrays(offsets, pc.binary_join_element_wise(names, values, ":")), ","
-    )
+    members = pc.binary_join_element_wise(names, values, ":")
+    return grouped(offsets_of(as_numpy(lists.value_lengths())), members, ",")
 
 
 def _array(*pieces: pa.Array | str) -> bytes:
     """Each row's pieces, one row after another. The first row begins with a comma, which is left out."""
-    rows = pc.binary_join_element_wise(*pieces, "")
+    rows = joined(*pieces)
     size = pc.sum(pc.binary_length(rows), min_count=0).as_py()
     return b"".join((b"[", rows.buffers()[2][1:size] if size else b"", b"]"))

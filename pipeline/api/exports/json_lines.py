@@ -7,9 +7,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.api.exports.texts import as_bytes, grouped, joined, of_doubles
-from pipeline.columns import as_numpy, encoded
-from pipeline.messages import json_text
+from pipeline.api.texts import as_bytes, grouped, joined, of_doubles, quoted
+from pipeline.columns import as_numpy
 
 
 def raw_lines(rows: pa.RecordBatch) -> bytes:
@@ -20,7 +19,7 @@ def raw_lines(rows: pa.RecordBatch) -> bytes:
     return as_bytes(
         joined(
             '{"device":',
-            _quoted(rows["device"]),
+            quoted(rows["device"]),
             ',"ts":',
             rows["ts"].cast(pa.int64()).cast(pa.string()),
             ',"values":{',
@@ -39,9 +38,4 @@ def rollup_lines(rows: pa.RecordBatch) -> bytes:
 
 
 def _members(maps: pa.Array, values: pa.Array) -> pa.Array:
-    return grouped(as_numpy(maps.offsets), joined(_quoted(maps.keys), ":", values), ",")
-
-
-def _quoted(names: pa.Array) -> pa.Array:
-    codes, distinct = encoded(names)
-    return json_text.of_texts(distinct).take(codes)
+    return grouped(as_numpy(maps.offsets), joined(quoted(maps.keys), ":", values), ",")

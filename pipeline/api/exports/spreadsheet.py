@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.api.exports.texts import as_bytes, grouped, joined, of_doubles, to_arrow
+from pipeline.api.texts import as_bytes, grouped, joined, of_doubles, to_arrow
 from pipeline.columns import as_numpy, encoded, offsets_of, owners, run_starts, stable_order
 from pipeline.errors import Unavailable
 

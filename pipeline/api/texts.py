@@ -1,10 +1,11 @@
-"""Columns of text, which the line formats are joined from."""
+"""Columns of text, which exports and pages of history are joined from."""
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.columns import Ints, as_numpy
+from pipeline.columns import Ints, as_numpy, encoded
+from pipeline.messages import json_text
 
 
 def joined(*parts: pa.Array | str) -> pa.Array:
@@ -20,6 +21,12 @@ def as_bytes(texts: pa.Array) -> bytes:
     """All of them, end to end."""
     data: bytes = grouped(as_numpy(pa.array([0, len(texts)])), texts, "")[0].as_buffer().to_pybytes()
     return data
+
+
+def quoted(names: pa.Array) -> pa.Array:
+    """As JSON strings."""
+    codes, distinct = encoded(names)
+    return json_text.of_texts(distinct).take(codes)
 
 
 def of_doubles(doubles: pa.Array) -> pa.Array:
