@@ -1,16 +1,18 @@
-"""`tidemark device`: devices, their profiles and their tokens."""
+"""`tidemark device`: devices, their profiles, their tokens and their deletion."""
 
+import sys
+import time
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option, Typer, confirm
 
-from pipeline.cli import forgetting
-from pipeline.cli.options import AsJson, Org
+from pipeline.cli.options import AsJson, Device, Org
 from pipeline.cli.output import print_json, print_table, shown_time
+from pipeline.errors import Refused
 
 app = Typer(help="Devices, their profiles and their tokens.", no_args_is_help=True)
 
-Device = Annotated[str, Argument(help="The device's id.")]
+_POLL_SECONDS = 0.5
 
 
 @app.command("list")
@@ -65,8 +67,39 @@ def revoke_token(device: Device, org: Org = "default") -> None:
     print("The token is revoked.")
 
 
-app.command()(forgetting.delete)
-app.command()(forgetting.deletion)
+@app.command()
+def delete(
+    device: Device,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
+    wait: Annotated[bool, Option(help="Show progress until its rows are erased.")] = True,
+    org: Org = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Delete a device and all of its data, for good."""
+    from pipeline.cli.client import Api, device_path
+
+    api, path = Api(), device_path(org, device)
+    if not yes:
+        api.get(path)  # A misspelt id ends here.
+        if not confirm(f"Delete {device!r} of {org!r} and all of its data, for good?", err=True):
+            raise Refused("nothing was deleted")
+    progress, told = api.call("DELETE", path), ""
+    print(f"{device!r} has left all reads. The rest goes on even if you stop this command.", file=sys.stderr)
+    while wait and progress["state"] in ("queued", "erasing"):
+        if told != _worded(progress):
+            print(told := _worded(progress), file=sys.stderr)
+        time.sleep(_POLL_SECONDS)
+        progress = api.get(f"{path}/deletion")
+    _show_progress(progress, as_json)
+
+
+@app.command()
+def deletion(device: Device, org: Org = "default", as_json: AsJson = False) -> None:
+    """Show how far a device's deletion has come."""
+    from pipeline.cli.client import Api, device_path
+
+    progress = Api().get(f"{device_path(org, device)}/deletion")
+    _show_progress(progress, as_json)
 
 
 def _show(answer: Any, as_json: bool) -> None:
@@ -82,3 +115,19 @@ def _show(answer: Any, as_json: bool) -> None:
         for each in (answer if isinstance(answer, list) else [answer])
     ]
     return print_table(["id", "profile", "state", "last seen"], rows)
+
+
+def _show_progress(progress: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(progress)
+    else:
+        print(_worded(progress))
+
+
+def _worded(progress: dict[str, Any]) -> str:
+    return {
+        "queued": "Waiting for a worker to erase its rows.",
+        "erasing": f"Erasing: {progress['steps_done']} of {progress['steps']} steps done.",
+        "freeing": f"Its rows are erased. Waiting for {progress['waiting_for'] or 'their files to go'}.",
+        "done": "Its rows are erased, and their bytes have left the disk.",
+    }[progress["state"]]

@@ -11,7 +11,6 @@ from pipeline.cli import (
     devices,
     exporting,
     flows,
-    forgetting,
     importing,
     operating,
     orgs,
@@ -44,7 +43,7 @@ app.command(rich_help_panel=SEND)(simulate.simulate)
 app.command("import", rich_help_panel=SEND)(importing.import_file)
 app.command(rich_help_panel=READ)(reading.latest)
 app.command(rich_help_panel=READ)(reading.history)
-app.command(rich_help_panel=READ)(forgetting.recent)
+app.command(rich_help_panel=READ)(reading.recent)
 app.command(rich_help_panel=READ)(watch.watch)
 app.command(rich_help_panel=READ)(exporting.export)
 app.command(rich_help_panel=READ)(sql.sql)

@@ -1,11 +1,11 @@
-"""`tidemark latest`, `history` and `usage`."""
+"""`tidemark latest`, `history`, `recent` and `usage`."""
 
 import sys
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from pipeline.cli.options import AsJson, Org
+from pipeline.cli.options import AsJson, Device, Org
 from pipeline.cli.output import count, print_json, print_table, shown_time
 from pipeline.cli.times import From, To, api_time
 from pipeline.clock import now_ms
@@ -46,7 +46,7 @@ def latest(
 
 
 def history(
-    device: Annotated[str, Argument(help="The device's id.")],
+    device: Device,
     keys: Keys = None,
     start: From = None,
     to: To = None,
@@ -88,6 +88,17 @@ def history(
         print_table(["time", "key", *_FIGURES], lines)
     more = " There are more past --limit." if page["next"] else ""
     return print(f"{len(rows):,} row(s) from the {page['resolution']} level.{more}", file=sys.stderr)
+
+
+def recent(device: Device, keys: Keys = None, org: Org = "default", as_json: AsJson = False) -> None:
+    """Show each key's recent events, oldest first."""
+    from pipeline.cli.client import Api, device_path
+
+    windows = Api().get(f"{device_path(org, device)}/recent", key=keys)
+    if as_json:
+        return print_json(windows)
+    rows = [(name, shown_time(each["ts"]), each["value"]) for name, held in windows.items() for each in held]
+    return print_table(["key", "time", "value"], rows)
 
 
 def usage(start: From = None, to: To = None, org: Org = "default", as_json: AsJson = False) -> None:

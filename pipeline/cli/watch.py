@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from pipeline.cli.options import AsJson, Org
+from pipeline.cli.output import print_json, shown, shown_time
 from pipeline.errors import Refused, Unavailable
 
 _RECONNECT_SECONDS = 2
@@ -22,7 +23,6 @@ def watch(
 ) -> None:
     """Print the latest values, then each one that moves, until Ctrl-C."""
     from pipeline.cli.client import Api, org_path
-    from pipeline.cli.output import print_json, shown, shown_time
 
     api, has_connected = Api(), False
     while True:
