@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -56,7 +57,7 @@ class FlowRun:
         records = records.take(order)
         bounds = [*np.flatnonzero(run_starts(turn[order], source[order])).tolist(), len(order)]
         done: list[tuple[Ints, FlowOutput]] = []
-        for start, end in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
+        for start, end in pairwise(bounds):
             rows = order[start:end]
             earlier = [each for each in done if turn[each[0][0]] < turn[rows[0]]] if turn[rows[0]] else []
             done.append(

@@ -22,6 +22,10 @@ def topic_name(settings: Settings, topic: str) -> str:
     return f"{settings.namespace}.{topic}"
 
 
+def group_id(settings: Settings) -> str:
+    return f"{settings.namespace}.workers"
+
+
 class TopicInfo(NamedTuple):
     id: str
     """Kafka gives a topic a new one each time that it is created."""
@@ -73,7 +77,7 @@ class Topics:
         if listed.errors:
             raise Unavailable(f"Kafka cannot list its consumer groups: {listed.errors[0]}")
         return any(
-            group.group_id == self._name("workers") and group.state.name not in ("EMPTY", "DEAD")
+            group.group_id == group_id(self._settings) and group.state.name not in ("EMPTY", "DEAD")
             for group in listed.valid
         )
 

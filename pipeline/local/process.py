@@ -150,9 +150,8 @@ class Process:
         with output:
             for line in output:
                 log.emit(logging.makeLogRecord({"msg": line.rstrip("\n")}))
-                if line.strip() and not line.startswith(
-                    "\t"
-                ):  # Java's stack frames say nothing of the cause.
+                # Java's stack frames say nothing of the cause.
+                if line.strip() and not line.startswith("\t"):
                     self.last_line = line.strip()
                 if self.ready_text and self.ready_text in line:
                     self._announced = True

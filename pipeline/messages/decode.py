@@ -47,9 +47,8 @@ def _by_header(values: list[bytes], sizes: Ints) -> Iterator[Ints]:
     heads = np.array(values, f"S{width + 1}").view(np.uint8).reshape(-1, width + 1)
     framed = heads[:, 0] == REGISTRY_MARKER[0]
     heads[framed, REGISTRY_HEADER_BYTES:] = 0
-    heads[:, width] = np.minimum(
-        sizes, np.where(framed, REGISTRY_HEADER_BYTES, width)
-    )  # Padding is zeros too.
+    # The length tells a short value from its padding, which is zeros.
+    heads[:, width] = np.minimum(sizes, np.where(framed, REGISTRY_HEADER_BYTES, width))
     codes, _ = encoded(pa.Array.from_buffers(pa.binary(width + 1), len(values), [None, pa.py_buffer(heads)]))
     order = stable_order(codes)
     order = order[sizes[order] <= MAX_MESSAGE_BYTES]

@@ -24,10 +24,6 @@ class Validated:
     skipped: Ints
     """How many nulls, NaNs and infinities were left out of each record."""
 
-    @property
-    def skipped_values(self) -> int:
-        return int(self.skipped.sum())
-
 
 def validate(messages: pa.RecordBatch, arrival_ms: Ints) -> Validated:
     sent = check(messages, arrival_ms)

@@ -19,7 +19,13 @@ ARROW_SCHEMA: pa.Schema = pyruhvro.deserialize_array([], _SCHEMA_TEXT).schema
 """A batch of messages as columns."""
 
 MARKER = b"\xc3\x01"
-HEADER = MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(SCHEMA), "CRC-64-AVRO"))
+
+
+def header_of(schema: dict[str, Any]) -> bytes:
+    return MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+
+
+HEADER = header_of(SCHEMA)
 
 RECEIPT_KEY = "tidemark.receipt"
 """A sender that wants to learn what became of its messages puts a receipt number under this metadata key."""

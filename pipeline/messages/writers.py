@@ -13,7 +13,6 @@ import fastavro
 import numpy as np
 import pyarrow as pa
 import pyruhvro
-from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from pipeline.columns import Ints, as_numpy
 from pipeline.errors import Refused
@@ -120,8 +119,7 @@ def _released() -> dict[bytes, Writer]:
     writers = {}
     for path in (SCHEMAS / "avro").glob("*.avsc"):
         text = path.read_text(encoding="utf-8")
-        digest = fingerprint(to_parsing_canonical_form(json.loads(text)), "CRC-64-AVRO")
-        writers[wire.MARKER + bytes.fromhex(digest)] = Writer([text], len(wire.HEADER))
+        writers[wire.header_of(json.loads(text))] = Writer([text], len(wire.HEADER))
     return writers
 
 

@@ -1,1 +1,1 @@
-"""What a worker remembers: duplicates, latest values and recent windows."""
+"""What a worker remembers: latest values and recent windows."""

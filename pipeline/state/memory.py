@@ -123,9 +123,8 @@ class Memory:
         np.maximum.at(self._latest_ms, events.series, events.ts)
         moved: Mask = (events.ts > before) & (events.ts == self._latest_ms[events.series])
         rows = np.flatnonzero(moved)
-        rows = rows[
-            stable_order(events.reading[rows])[::-1]
-        ]  # Of equals, the first arrival is assigned last.
+        # Of equals, the first arrival is assigned last.
+        rows = rows[stable_order(events.reading[rows])[::-1]]
         self._latest_cell[events.series[rows]] = events.cell[rows]
         return moved
 

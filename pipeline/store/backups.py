@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from clickhouse_connect.driver.binding import quote_identifier
 
 from pipeline.errors import Refused
+from pipeline.store.checkpoints import LAST_BATCHES
 from pipeline.store.clickhouse import QueryFailed, Store
 
 _POLL_SECONDS = 0.1
 
-_UNFINISHED_BATCHES = """
+_UNFINISHED_BATCHES = f"""
     SELECT 1 FROM journal
-    LEFT JOIN (SELECT partition, max(batch) AS committed FROM checkpoints GROUP BY partition) AS stored
+    LEFT JOIN ({LAST_BATCHES}) AS stored
     USING partition WHERE kind = 'checkpoint' AND batch > committed LIMIT 1
 """
 # Whatever changes one table now and another later also changes one of these, or is still in the journal.

@@ -9,6 +9,8 @@ from pipeline.store.clickhouse import Store
 Taken: TypeAlias = dict[int, tuple[int, int]]
 """For each partition that forwards to this one: the generation and place of the last message taken."""
 
+LAST_BATCHES = "SELECT partition, max(batch) AS committed FROM checkpoints GROUP BY partition"
+
 
 class Checkpoint(msgspec.Struct, frozen=True):
     topic_id: str = ""

@@ -33,7 +33,7 @@ _OUTAGES = frozenset(
     """.split()  # noqa: SIM905
 )
 _DENIALS = frozenset({"ACCESS_DENIED", "AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "WRONG_PASSWORD"})
-_NO_SCHEMA = frozenset({"UNKNOWN_DATABASE", "UNKNOWN_TABLE"})
+NO_SCHEMA = frozenset({"UNKNOWN_DATABASE", "UNKNOWN_TABLE"})
 _NOISE = re.compile(r"^.*?DB::Exception: | Expected one of: .*| \(for url .*", re.DOTALL)
 _MAX_CONNECTIONS = 64
 
@@ -140,7 +140,7 @@ class Store:
                 raise Unavailable(f"{place} is unavailable: {error.__cause__ or error}") from None
             if name is None:
                 raise Unavailable(f"{place} gave no proper answer: {message}") from None
-            if name in _NO_SCHEMA:
+            if name in NO_SCHEMA:
                 message += " If the store is new, run `tidemark migrate`."
             raise QueryFailed(name, message) from None
 

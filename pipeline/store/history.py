@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from pipeline.clock import SECOND_MS, now_ms
 from pipeline.store.clickhouse import Store
+from pipeline.store.export import END_OF_TIME_MS
 from pipeline.store.levels import LEVEL_NAMED
 from pipeline.store.reading import LIMITS
 
 PAGE_BYTES = 16 << 20
 """Rows that take more than this may be fewer than were asked for, though more exist."""
 
-_END_OF_TIME_MS = (2**32 - 1) * SECOND_MS
 _OF_DEVICE = "org = {org:String} AND device = {device:String} AND life = {life:UInt32}"
 
 
@@ -98,7 +98,7 @@ def rollup_rows(
 
 
 def _within(span: Span, level: str) -> dict[str, object]:
-    from_ms, to_ms = (min(max(ms, 0), _END_OF_TIME_MS) for ms in (span.from_ms, span.to_ms))
+    from_ms, to_ms = (min(max(ms, 0), END_OF_TIME_MS) for ms in (span.from_ms, span.to_ms))
     expired_seconds = LEVEL_NAMED[level].horizon(span.retention_days, now_ms() // SECOND_MS)
     return {
         "org": span.org,

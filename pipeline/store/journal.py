@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from pipeline.columns import Ints, blanks
 from pipeline.errors import Unavailable
+from pipeline.store.checkpoints import LAST_BATCHES
 from pipeline.store.clickhouse import QueryFailed, Store
 from pipeline.store.replicas import catch_up
 
@@ -85,10 +86,10 @@ _COUNTING = (
     ("usage_counts", "kind = 'usage'", "org, toDate(arrived_at), partition", "org, day, partition"),
 )
 
-_UNCOMMITTED = """
+_UNCOMMITTED = f"""
     SELECT batch, groupArrayIf(partition, batch > committed) AS partitions
     FROM (SELECT batch, partition FROM journal WHERE kind = 'checkpoint') AS journalled
-    LEFT JOIN (SELECT partition, max(batch) AS committed FROM checkpoints GROUP BY partition) AS stored
+    LEFT JOIN ({LAST_BATCHES}) AS stored
     USING partition
     GROUP BY batch ORDER BY batch
 """

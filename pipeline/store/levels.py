@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.store.clickhouse import Store
-from pipeline.store.lookups import MINUTE_DAYS, RAW_DAYS
+from pipeline.store.lookups import RAW_DAYS
 
 
 class Level(NamedTuple):
@@ -26,7 +26,7 @@ class Level(NamedTuple):
 
 LEVELS = (
     Level("raw", "raw", RAW_DAYS),
-    Level("minute", "minutes", MINUTE_DAYS),
+    Level("minute", "minutes", 31),
     Level("hour", "hours", None),
     Level("day", "days", None),
 )

@@ -2,10 +2,10 @@
 
 import pyarrow as pa
 
+from pipeline.clock import HOUR_MS
 from pipeline.store.clickhouse import Store
 
 RAW_DAYS = 90
-MINUTE_DAYS = 31
 
 _TS_RANGE = "ts BETWEEN fromUnixTimestamp64Milli({first:Int64}) AND fromUnixTimestamp64Milli({last:Int64})"
 
@@ -72,7 +72,7 @@ def forgetful_hours(store: Store, hours: pa.Table, now_ms: int) -> list[int]:
             GROUP BY ALL HAVING sum(numbers) > 0
         )
         """,
-        {"first": bounds["first"], "last": bounds["last"] + 3_599_999, "now": now_ms},
+        {"first": bounds["first"], "last": bounds["last"] + HOUR_MS - 1, "now": now_ms},
         given=hours,
     )
     result: list[int] = rows["row"].to_pylist()

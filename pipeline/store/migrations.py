@@ -8,7 +8,7 @@ from clickhouse_connect.driver.binding import quote_identifier
 from pipeline.errors import Refused
 from pipeline.resources import SCHEMAS
 from pipeline.settings import Settings
-from pipeline.store.clickhouse import QueryFailed, Store
+from pipeline.store.clickhouse import NO_SCHEMA, QueryFailed, Store
 from pipeline.store.replicas import catch_up, replicated, require_right_server
 
 # Never replicated: each replica is migrated by itself.
@@ -37,7 +37,7 @@ def pending(store: Store) -> list[Migration]:
     try:
         applied = {row["number"] for row in store.rows("SELECT number FROM migrations")}
     except QueryFailed as failure:
-        if failure.name not in ("UNKNOWN_DATABASE", "UNKNOWN_TABLE"):
+        if failure.name not in NO_SCHEMA:
             raise
         applied = set()
     migrations = known()

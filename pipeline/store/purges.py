@@ -50,7 +50,6 @@ class Backlog(NamedTuple):
 class Step(NamedTuple):
     table: str
     partition_id: str
-    """A day of raw rows, minutes or letters; a quarter of hours; a year of days; or all of a small table."""
 
 
 def backlog(store: Store) -> Backlog:

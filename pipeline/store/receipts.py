@@ -4,6 +4,7 @@ import secrets
 
 import msgspec
 
+from pipeline.store.checkpoints import LAST_BATCHES
 from pipeline.store.clickhouse import Store
 
 
@@ -33,7 +34,7 @@ def read_receipts(store: Store, receipts: list[str]) -> dict[str, Receipt]:
         f"""
         SELECT receipt, {totals}
         FROM (SELECT * FROM receipts FINAL WHERE receipt IN {{receipts:Array(UInt64)}}) AS written
-        JOIN (SELECT partition, max(batch) AS committed FROM checkpoints GROUP BY partition) AS stored
+        JOIN ({LAST_BATCHES}) AS stored
         USING partition
         WHERE batch <= committed GROUP BY receipt
         """,

@@ -13,12 +13,11 @@ from faust.app.base import BootStrategy
 
 from pipeline import metrics
 from pipeline.batch.inbox import Inbox, read_slices
-from pipeline.broker.topics import MESSAGES, topic_name
+from pipeline.broker.topics import MESSAGES, group_id, topic_name
 from pipeline.control.owners import WindowRequest
 from pipeline.errors import Unavailable
 from pipeline.messages.decode import Registered
 from pipeline.state.memory import Memory
-from pipeline.worker.consumer_config import group_id
 from pipeline.worker.faust_internals import BatchConsumer, BatchTransport, TablesWithoutChangelogs
 from pipeline.worker.fetches import Fetch
 from pipeline.worker.storing import Storer

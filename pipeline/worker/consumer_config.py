@@ -3,13 +3,9 @@
 import ssl
 from typing import Any
 
+from pipeline.broker.topics import group_id
+from pipeline.clock import DAY_MS
 from pipeline.settings import Settings, required
-
-_DAY_MS = 86_400_000
-
-
-def group_id(settings: Settings) -> str:
-    return f"{settings.namespace}.workers"
 
 
 def consumer_arguments(settings: Settings) -> dict[str, Any]:
@@ -25,7 +21,7 @@ def consumer_arguments(settings: Settings) -> dict[str, Any]:
         "rebalance_timeout_ms": session_ms,
         "heartbeat_interval_ms": session_ms // 10,
         "request_timeout_ms": session_ms + 10_000,
-        "max_poll_interval_ms": 7 * _DAY_MS,  # A worker that waits for ClickHouse does not poll.
+        "max_poll_interval_ms": 7 * DAY_MS,  # A worker that waits for ClickHouse does not poll.
         "metadata_max_age_ms": 5000,  # How soon added partitions are noticed.
         "fetch_max_wait_ms": 100,  # A request that waits on quiet partitions holds up the busy ones.
         "fetch_max_bytes": 16 << 20,

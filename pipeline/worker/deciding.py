@@ -19,7 +19,6 @@ from pipeline.columns import Ints, Mask, as_numpy
 from pipeline.control.events import AddKeys
 from pipeline.control.log import ControlLog
 from pipeline.flows import FlowOutput
-from pipeline.messages.records import Records
 from pipeline.metrics import stage_duration
 from pipeline.state.memory import Memory
 from pipeline.state.windows import Events
@@ -122,7 +121,7 @@ class Decider:
         )
 
     def _tally(self, fate: Fates, points: Ints, skipped: Ints, letters: list[Letter]) -> Tally:
-        records: Records = self._admitted.records
+        records = self._admitted.records
 
         def by_message(counts: Ints | Mask) -> Ints:
             return np.bincount(records.message, counts, len(self._inbox)).astype(np.int64)

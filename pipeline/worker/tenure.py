@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class Outdated(Exception):
-    """The topic or the homes have changed under this tenure."""
+    """The topic or the homes have changed under this tenure, or an offset that it needs has expired."""
 
 
 @dataclass(frozen=True)

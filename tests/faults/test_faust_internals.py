@@ -11,8 +11,8 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
-from pipeline.broker.topics import MESSAGES
-from pipeline.worker.consumer_config import consumer_arguments, group_id
+from pipeline.broker.topics import MESSAGES, group_id
+from pipeline.worker.consumer_config import consumer_arguments
 from pipeline.worker.faust_internals import _Slices
 from tests.faults.rig import Rig, soon
 from tests.model.ledger import Ledger

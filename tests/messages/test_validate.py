@@ -73,7 +73,7 @@ def test_what_is_no_value_is_skipped_and_counted():
         {"ts": NOW, "numbers": numbers, "json": {"null": "null", "n": "2.5", "big": str(2**53 + 1)}}
     )
     records = result.records
-    assert result.skipped_values == 3
+    assert result.skipped.sum() == 3
     assert records.numbers.value.to_pylist() == [1, 2.5]
     assert records.others.value.to_pylist() == [str(2**53 + 1)]
 
