@@ -5,6 +5,7 @@ changelogs.
 """
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Coroutine, Iterator
@@ -115,6 +116,8 @@ def reread(settings: Settings, partition: int, offset: int) -> Slice | None:
         raise Unavailable(
             f"Kafka did not deliver offset {offset} of partition {partition}: {error!r}"
         ) from None
+    finally:
+        gc.collect(0)  # The consumer's cycles hold megabytes of responses, and a worker collects seldom.
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
@@ -276,9 +279,8 @@ class BatchConsumer(driver.Consumer):
         async for _ in self.itertimer(_MIRROR_SECONDS):
             if self.current and self.current.committed and (self.current, self.current.committed) != mirrored:
                 wanted = self.current, self.current.committed
-                with suppress(
-                    KafkaError, TimeoutError
-                ):  # Nothing reads them back, and the next round retries.
+                # Nothing reads them back, and the next round retries.
+                with suppress(KafkaError, TimeoutError):
                     await self._thread.there(self._thread.mirror(wanted[1]))
                     mirrored = wanted
 

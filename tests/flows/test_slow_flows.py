@@ -1,12 +1,21 @@
 """One organisation's flow cannot stall the others, and gets the same result late."""
 
+import gc
+import os
 import signal
+import tracemalloc
 
+from aiokafka.consumer import fetcher
 from confluent_kafka import TopicPartition
+from confluent_kafka.admin import NewPartitions
 
+from pipeline.broker.topics import MESSAGES
 from pipeline.clock import now_ms
 from pipeline.control import events
+from pipeline.control.backups import back_up
+from pipeline.control.spreading import spread_homes
 from pipeline.store.checkpoints import load_checkpoints
+from pipeline.worker.faust_internals import _Slices, reread
 from tests.model import flows, writing
 from tests.model.ledger import Ledger
 from tests.model.traffic import message_of, record_of
@@ -93,3 +102,45 @@ def test_messages_that_expire_while_they_wait_are_reported(kafka_server, clickho
         deployment.drain()
         assert "DATA LOST: offsets 0 to 0" in worker.log
         assert stored(deployment, "slow") == 3
+
+
+def test_forwarded_messages_wait_through_a_backup_and_homes_spread_only_after_them(
+    kafka_server, clickhouse_server, tmp_path
+):
+    with Deployment(kafka_server, clickhouse_server, tmp_path, partitions=1, flow_seconds=0.05) as deployment:
+        control, topics, store = deployment.control, deployment.topics, deployment.store
+        (added,) = deployment.admin.create_partitions([NewPartitions(deployment.topic(), 2)]).values()
+        added.result()
+        eventually(lambda: topics.describe(MESSAGES).partitions == 2)
+        ledger, start_ms = with_a_running_total(deployment), now_ms() - 60_000
+        deployment.start_worker()
+        ledger.send([backlog(start_ms, 1000, "stray")])
+        assert ledger.entries[0].arrival.partition == 1
+        eventually(lambda: load_checkpoints(store)[0].behind)
+        back_up(control, topics, store, f"File('{deployment.settings.namespace}')")
+        deployment.drain()
+
+        ledger.send([backlog(start_ms + 1000, 1000, "stray")])
+        eventually(lambda: load_checkpoints(store)[0].behind)
+        assert spread_homes(control, topics, store) == 2
+        assert stored(deployment, "slow") == 2000
+
+        ledger.send([backlog(start_ms + 2000, 5, "stray")])
+        ledger.check()
+        assert deployment.rows("SELECT number FROM latest WHERE key = 'total'") == [{"number": 2005}]
+
+
+def test_reading_messages_again_leaves_none_of_them_for_the_garbage_collector(deployment, monkeypatch):
+    monkeypatch.setattr(fetcher, "PartitionRecords", _Slices)
+    ledger = Ledger(deployment)
+    ledger.send([os.urandom(2000) for _ in range(1500)], key=lambda _: "one partition")
+    partition = ledger.entries[0].arrival.partition
+    gc.disable()  # A worker collects seldom.
+    tracemalloc.start()
+    try:
+        sizes = [reread(deployment.settings, partition, 0).size for _ in range(8)]
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < 2 * min(sizes)
