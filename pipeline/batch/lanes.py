@@ -66,17 +66,17 @@ def left_behind(
 
 
 def portion_of(
-    inbox: Inbox, senders: Senders, org: str, piece: Slice, point: Checkpoint, records: float, pace: Pace
+    inbox: Inbox, senders: Senders, org: str, last: Slice, point: Checkpoint, records: float, pace: Pace
 ) -> Portion:
-    """Whole messages of the slice that `inbox` was read from, until they hold over `records` records."""
+    """Whole messages of `inbox`, which ends with the slice `last`, until they hold over `records` records."""
     lane, theirs = point.behind[org], _of_org(senders, org)
     sizes = as_numpy(inbox.messages["records"].value_lengths()) * theirs
     enough = inbox.offset[np.cumsum(sizes) > records][:1] + 1
-    end = min(piece.end, point.offset, *enough.tolist())
-    due, taken = first_deliveries(inbox, inbox.offset < end, {piece.partition: lane})
+    end = min(last.end, point.offset, *enough.tolist())
+    due, taken = first_deliveries(inbox, inbox.offset < end, {last.partition: lane})
     newest_ms = int(inbox.appended_ms[inbox.offset < end].max(initial=lane.newest_ms))
-    reached = replace(lane, offset=end, newest_ms=newest_ms, taken=taken[piece.partition])
-    return Portion(org, piece.partition, inbox, due & theirs, reached, pace)
+    reached = replace(lane, offset=end, newest_ms=newest_ms, taken=taken[last.partition])
+    return Portion(org, last.partition, inbox, due & theirs, reached, pace)
 
 
 def moved_on(point: Checkpoint, org: str, lane: Checkpoint) -> Checkpoint:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.clock import DAY_MS, HOUR_MS
 from pipeline.columns import Ints, Mask
-from pipeline.store.lookups import RAW_DAYS
+from pipeline.store.levels import RAW_DAYS
 
 FOR_EVER_DAYS = 100_000
 

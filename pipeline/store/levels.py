@@ -5,7 +5,8 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.store.clickhouse import Store
-from pipeline.store.lookups import RAW_DAYS
+
+RAW_DAYS = 90
 
 
 class Level(NamedTuple):

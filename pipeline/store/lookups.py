@@ -4,8 +4,7 @@ import pyarrow as pa
 
 from pipeline.clock import HOUR_MS
 from pipeline.store.clickhouse import Store
-
-RAW_DAYS = 90
+from pipeline.store.levels import RAW_DAYS
 
 _TS_RANGE = "ts BETWEEN fromUnixTimestamp64Milli({first:Int64}) AND fromUnixTimestamp64Milli({last:Int64})"
 

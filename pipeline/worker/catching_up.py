@@ -8,7 +8,7 @@ from pipeline.messages.decode import Registered
 from pipeline.worker.faust_internals import reread
 from pipeline.worker.tenure import Outdated, Services, Tenure
 
-_MOST_IN_HAND = 4  # Each holds a decoded slice. Further organisations wait for one of these to be stored.
+_MOST_IN_HAND = 4  # Each holds a decoded batch. Further organisations wait for one of these to be stored.
 # A portion is sized to take a few turns, so that progress shows and a crash wastes little.
 _FEWEST_RECORDS, _MOST_RECORDS = 1_000, 1_000_000
 _TURNS_A_PORTION = 4
@@ -56,9 +56,11 @@ class CatchUp:
         settings = self._services.settings
         points = {at: point for at, point in self._tenure.checkpoints.items() if org in point.behind}
         partition = min(points, key=lambda at: points[at].behind[org].newest_ms)
-        if (piece := reread(settings, partition, points[partition].behind[org].offset)) is None:
+        point = points[partition]
+        # A whole batch, since most may be others' messages. With less, a busy worker would outrun it.
+        if (slices := reread(settings, partition, point.behind[org].offset, point.offset)) is None:
             raise Outdated
-        inbox = read_slices([piece], self._registered)
+        inbox = read_slices(slices, self._registered)
         senders = senders_of(inbox.messages, self._services.control.state)
         pace = Pace(senders.orgs, settings.batch_seconds / 2)
-        return lanes.portion_of(inbox, senders, org, piece, points[partition], self._records[org], pace)
+        return lanes.portion_of(inbox, senders, org, slices[-1], point, self._records[org], pace)

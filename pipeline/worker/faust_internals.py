@@ -92,19 +92,26 @@ class _Slices(fetcher.PartitionRecords):  # type: ignore[misc]
         return not batch.is_control_batch and batch.producer_id not in self._aborted_producers
 
 
-def reread(settings: Settings, partition: int, offset: int) -> Slice | None:
-    """One response's worth, read outside the group. None if Kafka no longer has the offset. It blocks."""
+def _fill_a_batch(slices: list[Slice], settings: Settings) -> bool:
+    messages, size = sum(len(piece.values) for piece in slices), sum(piece.size for piece in slices)
+    return messages >= settings.batch_messages or size >= _MAX_FETCH_BYTES
 
-    async def read() -> Slice:
+
+def reread(settings: Settings, partition: int, start: int, end: int) -> list[Slice] | None:
+    """Up to a full batch, read outside the group. None if Kafka no longer has `start`. It blocks."""
+
+    async def read() -> list[Slice]:
         place = aiokafka.TopicPartition(topic_name(settings, MESSAGES), partition)
         alone = {"group_id": None, "auto_offset_reset": "none"}
         consumer = aiokafka.AIOKafkaConsumer(**consumer_arguments(settings) | alone)
         try:
             await consumer.start()
             consumer.assign([place])
-            consumer.seek(place, offset)
-            piece: Slice = await consumer.getone()
-            return piece
+            consumer.seek(place, start)
+            slices: list[Slice] = [await consumer.getone()]
+            while slices[-1].end < end and not _fill_a_batch(slices, settings):
+                slices.append(await consumer.getone())
+            return slices
         finally:
             await consumer.stop()
 
@@ -114,7 +121,7 @@ def reread(settings: Settings, partition: int, offset: int) -> Slice | None:
         return None
     except (KafkaError, TimeoutError) as error:
         raise Unavailable(
-            f"Kafka did not deliver offset {offset} of partition {partition}: {error!r}"
+            f"Kafka did not deliver offset {start} of partition {partition}: {error!r}"
         ) from None
     finally:
         gc.collect(0)  # The consumer's cycles hold megabytes of responses, and a worker collects seldom.
@@ -160,16 +167,14 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 consumer.seek(places[partition], offset)
             self._cursor = cursor
         slices: list[Slice] = []
-        messages = size = 0
         deadline = time.monotonic() + _IDLE_SECONDS
         closes = trails = 0.0
         behind: dict[Any, bool] = {}
         while (wait := deadline - time.monotonic()) > 0 and not assignment.revoked:
             for place, (piece,) in (await consumer.getmany(timeout_ms=1000 * wait, max_records=1)).items():
                 slices.append(piece)
-                messages, size = messages + len(piece.values), size + piece.size
                 behind[place] = piece.end < (consumer.last_stable_offset(place) or 0)
-                if messages >= self._settings.batch_messages or size >= _MAX_FETCH_BYTES:
+                if _fill_a_batch(slices, self._settings):
                     return slices, True
                 # The first response was fetched ahead, so one more round follows; a backlog gets longer.
                 closes = closes or time.monotonic() + self._settings.batch_seconds / 2

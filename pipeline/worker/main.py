@@ -75,7 +75,7 @@ async def _work(services: Services, address: str, probes: Probes, stop: asyncio.
     probes.windows = worker.windows
     housekeeper = Housekeeper(services, lambda: worker.keeps_house)
     housekeeper.start(lambda bug: worker.loop.call_soon_threadsafe(worker.fail, bug))
-    # What exists by now lives for ever, and a batch's many small objects never form a cycle.
+    # What exists by now lives for ever. One collection after each batch costs less than many during it.
     gc.freeze()
     gc.set_threshold(50_000)
     lasting = (

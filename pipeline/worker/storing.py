@@ -1,5 +1,6 @@
 """Store each fetch, through outages and changes of owner."""
 
+import gc
 import logging
 import threading
 import time
@@ -83,6 +84,7 @@ class Storer:
             return
         if inbox is not None:
             tenure.commit(fetch.slices, inbox)
+            gc.collect()  # A cycle may hold a whole batch, and automatic collections are rare.
             fetched = {piece.partition: piece.end for piece in fetch.slices}
             if any(tenure.checkpoints[partition].offset < end for partition, end in fetched.items()):
                 time.sleep(_HELD_SECONDS)

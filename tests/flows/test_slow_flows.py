@@ -138,9 +138,22 @@ def test_reading_messages_again_leaves_none_of_them_for_the_garbage_collector(de
     gc.disable()  # A worker collects seldom.
     tracemalloc.start()
     try:
-        sizes = [reread(deployment.settings, partition, 0).size for _ in range(8)]
+        sizes = [reread(deployment.settings, partition, 0, 1)[0].size for _ in range(8)]
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
         gc.enable()
     assert held < 2 * min(sizes)
+
+
+def test_a_late_organisation_passes_a_whole_batch_of_others_messages_in_one_read(deployment, monkeypatch):
+    monkeypatch.setattr(fetcher, "PartitionRecords", _Slices)
+    ledger = Ledger(deployment)
+    ledger.send([os.urandom(2000) for _ in range(3000)], key=lambda _: "one partition")
+    partition = ledger.entries[0].arrival.partition
+
+    def offsets(settings):
+        return [offset for piece in reread(settings, partition, 7, 3000) for offset in piece.offsets]
+
+    assert offsets(deployment.settings) == list(range(7, 3000))
+    assert 1000 <= len(offsets(deployment.settings.model_copy(update={"batch_messages": 1000}))) < 2000

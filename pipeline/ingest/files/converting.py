@@ -15,7 +15,7 @@ from pipeline.ingest.files.survey import Survey, Surveyed
 from pipeline.ingest.files.typed import JSON_NUMBER
 from pipeline.messages.checks import check
 from pipeline.messages.limits import MAX_MESSAGE_BYTES, Reason
-from pipeline.store.lookups import RAW_DAYS
+from pipeline.store.levels import RAW_DAYS
 
 _ENVELOPE_BYTES = 1024
 """Room for the organisation, the device and the receipt."""
