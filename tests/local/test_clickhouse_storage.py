@@ -18,7 +18,8 @@ PARTS = "SELECT count() FROM system.parts WHERE database = currentDatabase()"
 def test_parts_merge_and_old_ones_leave_the_disk(client):
     client.command(
         "CREATE TABLE m (n Int64) ENGINE = MergeTree ORDER BY n SETTINGS old_parts_lifetime = 1,"
-        " cleanup_delay_period = 1, max_cleanup_delay_period = 1, cleanup_delay_period_random_add = 0"
+        " cleanup_delay_period = 1, max_cleanup_delay_period = 1, cleanup_delay_period_random_add = 0,"
+        " merge_selector_small_parts_max_age = 1"
     )
     for n in range(30):
         client.command(f"INSERT INTO m SELECT {n}")
