@@ -16,7 +16,7 @@ from pipeline.messages.validate import Validated, validate
 
 
 class Slice(NamedTuple):
-    """What one fetch brought from one partition."""
+    """Consecutive messages of one partition."""
 
     partition: int
     start: int

@@ -24,7 +24,9 @@ def consumer_arguments(settings: Settings) -> dict[str, Any]:
         "max_poll_interval_ms": 7 * DAY_MS,  # A worker that waits for ClickHouse does not poll.
         "metadata_max_age_ms": 5000,  # How soon added partitions are noticed.
         "fetch_max_wait_ms": 100,  # A request that waits on quiet partitions holds up the busy ones.
-        "fetch_max_bytes": 16 << 20,
+        # A backlog's batch then has many readings of few devices, which fold into fewer rollup rows.
+        "max_partition_fetch_bytes": 4 << 20,
+        "fetch_max_bytes": 8 << 20,
         "security_protocol": settings.kafka_security_protocol,
     }
     if settings.kafka_security_protocol.endswith("SSL"):

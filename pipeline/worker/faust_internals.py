@@ -51,11 +51,15 @@ _MIRROR_SECONDS = 2.0
 
 
 class _Slices(fetcher.PartitionRecords):  # type: ignore[misc]
-    """Yields one `Slice` for a partition's part of a response, where aiokafka yields each record."""
+    """Yields a partition's part of a response in slices, where aiokafka yields each record."""
 
     next_fetch_offset: int
 
     def _unpack_records(self) -> Iterator[Slice]:
+        while self._records.has_next():
+            yield self._next_slice()
+
+    def _next_slice(self) -> Slice:
         start, newest_ms, size = self.next_fetch_offset, 0, 0
         values: list[bytes] = []
         offsets: list[int] = []
@@ -80,7 +84,7 @@ class _Slices(fetcher.PartitionRecords):  # type: ignore[misc]
             self.next_fetch_offset = batch.next_offset
         appended_ms = np.repeat(np.array(times, np.int64), counts)
         partition, end = self._tp.partition, self.next_fetch_offset
-        yield Slice(partition, start, end, newest_ms, values, np.array(offsets, np.int64), appended_ms, size)
+        return Slice(partition, start, end, newest_ms, values, np.array(offsets, np.int64), appended_ms, size)
 
     def _holds_messages(self, batch: Any) -> bool:
         """False for transaction markers and for what an aborted transaction wrote."""

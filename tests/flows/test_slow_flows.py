@@ -149,11 +149,11 @@ def test_reading_messages_again_leaves_none_of_them_for_the_garbage_collector(de
 def test_a_late_organisation_passes_a_whole_batch_of_others_messages_in_one_read(deployment, monkeypatch):
     monkeypatch.setattr(fetcher, "PartitionRecords", _Slices)
     ledger = Ledger(deployment)
-    ledger.send([os.urandom(2000) for _ in range(3000)], key=lambda _: "one partition")
+    ledger.send([os.urandom(2000) for _ in range(6000)], key=lambda _: "one partition")
     partition = ledger.entries[0].arrival.partition
 
     def offsets(settings):
-        return [offset for piece in reread(settings, partition, 7, 3000) for offset in piece.offsets]
+        return [offset for piece in reread(settings, partition, 7, 6000) for offset in piece.offsets]
 
-    assert offsets(deployment.settings) == list(range(7, 3000))
-    assert 1000 <= len(offsets(deployment.settings.model_copy(update={"batch_messages": 1000}))) < 2000
+    assert offsets(deployment.settings) == list(range(7, 6000))
+    assert 1000 <= len(offsets(deployment.settings.model_copy(update={"batch_messages": 1000}))) < 3000
