@@ -13,7 +13,7 @@ from aiohttp.http import HttpProcessingError
 from pipeline.local.clickhouse import PASSWORD_VARIABLE, USER, ClickHouseServer
 from pipeline.local.endpoint.app import Endpoint
 from pipeline.local.endpoint.engine import Engine
-from pipeline.local.endpoint.priority import keep_merges_yielding
+from pipeline.local.endpoint.priority import let_merges_yield
 from pipeline.local.endpoint.requests import CHUNK_BYTES
 from pipeline.local.ports import HOST
 
@@ -38,7 +38,7 @@ def main(folder: str, port: str) -> None:
     os.chdir(folder)
     _allow_open_files()
     logging.getLogger("aiohttp.server").addFilter(_without_request_text)
-    threading.Thread(target=keep_merges_yielding, daemon=True).start()
+    threading.Thread(target=let_merges_yield, daemon=True).start()
     with closing(Engine()) as engine:
         # Not on uvloop, which closes a pipe twice: the second time, it may be one of the engine's files.
         web.run_app(

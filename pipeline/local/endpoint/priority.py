@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,11 +10,16 @@ _NICENESS = 10
 _LOOK_SECONDS = 5
 
 
-def keep_merges_yielding() -> None:
-    """For a thread of its own, since the engine starts its merge threads with its first table. Linux only."""
-    while True:
-        for name in Path("/proc/self/task").glob("*/comm"):
-            with suppress(OSError):  # The thread may have ended meanwhile.
-                if name.read_text() == "MergeMutate\n":
-                    os.setpriority(os.PRIO_PROCESS, int(name.parent.name), _NICENESS)
+def let_merges_yield() -> None:
+    """Blocks until the engine has started its merge threads, with its first table. They last. Linux only."""
+    while not (threads := list(_merge_threads())):
         time.sleep(_LOOK_SECONDS)
+    for thread in threads:
+        os.setpriority(os.PRIO_PROCESS, thread, _NICENESS)
+
+
+def _merge_threads() -> Iterator[int]:
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # The thread may have ended meanwhile.
+            if name.read_text() == "MergeMutate\n":
+                yield int(name.parent.name)
