@@ -10,7 +10,6 @@ from benchmarks.harness import publish
 from pipeline.clock import SECOND_MS, now_ms
 from pipeline.ingest.fleet import Fleet
 from pipeline.state.memory import Memory
-from pipeline.state.windows import Events
 from tests.support.deployment import Deployment, eventually
 
 SERIES = 1_000_000
@@ -71,6 +70,6 @@ def _table_bytes(devices: int, rounds: int) -> int:
 
 def _add_round(memory: Memory, devices: range, ts: int) -> None:
     names = [f"default/pump-{device:06}" for device in devices]
-    slots = np.repeat(memory.slots(names, np.zeros(len(names), np.int64))[0], _KEYS)
-    series = memory.series(slots, np.tile(np.arange(_KEYS) + 1, len(names)))
-    memory.windows.add(Events(series, np.full(len(slots), ts), slots, slots * 0.5), ts)
+    slots, _ = memory.slots(names, np.zeros(len(names), np.int64))
+    reading, key = np.divmod(np.arange(len(names) * _KEYS), _KEYS)
+    memory.windows.add(memory.events(slots, np.full(len(names), ts), reading, key + 1, reading * 0.5), ts)

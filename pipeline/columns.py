@@ -26,7 +26,9 @@ def owners(counts: Ints) -> Ints:
 def spans(starts: Ints, counts: Ints) -> Ints:
     """Ranges laid end to end: starts [10, 20] and counts [2, 3] give [10, 11, 20, 21, 22]."""
     offsets = offsets_of(counts)
-    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+    ranges = np.repeat(starts - offsets[:-1], counts)
+    ranges += np.arange(offsets[-1])
+    return ranges
 
 
 def run_starts(*columns: NDArray[Any]) -> Mask:
@@ -45,14 +47,27 @@ def rank_in_run(starts: Mask) -> Ints:
 
 
 def stable_order(codes: Ints) -> Ints:
-    """A stable argsort of non-negative codes whose bits, with those of their number, fit in 63.
-
-    NumPy sorts values with SIMD, several times faster than it sorts indices.
-    """
+    """A stable argsort of non-negative codes."""
     bits = len(codes).bit_length()
-    packed = (codes.astype(np.int64) << bits) | np.arange(len(codes))
+    if int(codes.max(initial=0)).bit_length() + bits > 63:
+        return np.argsort(codes, kind="stable")
+    # NumPy sorts values with SIMD, several times faster than it sorts indices.
+    packed = np.left_shift(codes, bits, dtype=np.int64)
+    packed |= np.arange(len(codes))
     packed.sort()
-    return packed & ((1 << bits) - 1)
+    packed &= (1 << bits) - 1
+    return packed
+
+
+def order_by_time(group: Ints, ts: Ints) -> Ints:
+    """A stable argsort by group and then by timestamp, for up to 2^21 groups."""
+    since = ts - ts.min(initial=np.iinfo(np.int64).max)
+    return stable_order(group * (since.max(initial=0) + 1) + since)
+
+
+def narrowest(limit: int) -> np.dtype[Any]:
+    """The smallest type for codes up to `limit`. Small codes sort and hash faster."""
+    return np.min_scalar_type(limit) if limit < 1 << 32 else np.dtype(np.int64)
 
 
 def as_numpy(array: pa.Array) -> NDArray[Any]:

@@ -64,8 +64,8 @@ def usage_rows(inbox: Inbox, senders: Senders, counted: Mask, tally: Tally) -> p
 
 def receipt_rows(inbox: Inbox, admitted: Admitted, tally: Tally, now_ms: int) -> pa.RecordBatch:
     asked = pc.map_lookup(inbox.messages["metadata"], RECEIPT_KEY, "first")
-    is_number = as_numpy(pc.match_substring_regex(asked, "^[0-9]{1,18}$").fill_null(False))
-    rows = np.flatnonzero(is_number & admitted.settled & ~inbox.replayed)
+    rows = np.flatnonzero(as_numpy(asked.is_valid()) & admitted.settled & ~inbox.replayed)
+    rows = rows[as_numpy(pc.match_substring_regex(asked.take(rows), "^[0-9]{1,18}$"))]
     receipt = as_numpy(asked.take(rows).cast(pa.int64()))
     group, first = grouped(grouped(receipt)[0] << 16 | inbox.partition[rows])
     counts = {"messages": np.ones(len(rows), bool)} | {name: each[rows] for name, each in vars(tally).items()}

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.columns import Ints, Mask, grouped
+from pipeline.columns import Ints, Mask
 
 _ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
 
@@ -25,7 +25,7 @@ def precedents(asked: pa.Table, stored: pa.Table) -> tuple[Mask, Ints]:
 def twins(device: Ints, ts: Ints, fingerprint: Ints) -> Ints:
     """A number for each record, which it shares with its copies in the batch."""
     identity = fingerprint ^ (ts.astype(np.uint64) * _ODD[0] + device.astype(np.uint64) * _ODD[1])
-    return grouped(identity)[0]
+    return np.unique(identity, return_inverse=True)[1]
 
 
 def after_a_twin(twin: Ints, stored: Mask) -> Mask:

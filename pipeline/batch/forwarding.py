@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+import pyarrow.compute as pc
 
 from pipeline.batch.inbox import Inbox
 from pipeline.broker.delivery import Outgoing
-from pipeline.columns import Ints, Mask, run_starts, stable_order
+from pipeline.columns import Ints, Mask, as_numpy, run_starts, stable_order
 from pipeline.messages.parcel import REPLAYED, Parcel
 from pipeline.store.checkpoints import Checkpoint, Taken
 
@@ -44,8 +45,7 @@ def parcels(
 ) -> Iterator[Outgoing]:
     if not len(rows := np.flatnonzero(away)):
         return
-    values = np.array(inbox.values, object)
-    sizes = np.fromiter(map(len, inbox.values), np.int64, len(inbox)) + _BYTES_BESIDE_A_VALUE
+    sizes = as_numpy(pc.binary_length(inbox.values)).astype(np.int64) + _BYTES_BESIDE_A_VALUE
     for row, records in inbox.replays.items():
         sizes[row] += _BYTES_A_REPLAYED_RECORD * len(records)
     replayed = inbox.replayed
@@ -56,7 +56,7 @@ def parcels(
         filled = np.cumsum(sizes[same_route]) - sizes[same_route]
         for part in np.split(same_route, np.flatnonzero(run_starts(filled // _PARCEL_BYTES))[1:]):
             parcel = Parcel(
-                values=values[part].tolist(),
+                values=as_numpy(inbox.values.take(part)).tolist(),
                 partitions=inbox.first_partition[part].tolist(),
                 offsets=inbox.first_offset[part].tolist(),
                 arrivals_ms=inbox.arrival_ms[part].tolist(),

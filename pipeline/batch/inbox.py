@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from pipeline.columns import Ints, Mask, offsets_of, spans
+from pipeline.broker.records import Batch, messages_of
+from pipeline.columns import Ints, Mask, as_numpy, offsets_of, spans
 from pipeline.messages import parcel
 from pipeline.messages.decode import Registered, decode
 from pipeline.messages.parcel import Parcel, open_parcel
@@ -24,9 +26,9 @@ class Slice(NamedTuple):
     """The offsets covered, which include aborted messages and transaction markers."""
     newest_ms: int
     """The latest time that Kafka stamped on anything in the range."""
-    values: list[bytes]
-    offsets: Ints
-    appended_ms: Ints
+    batches: list[Batch]
+    """The first may begin before `start`."""
+    messages: int
     size: int
     """About how many bytes of memory it takes."""
 
@@ -35,7 +37,7 @@ class Slice(NamedTuple):
 class Inbox:
     """One row a message, with parcels unpacked. Each partition's rows are in its order."""
 
-    values: list[bytes]
+    values: pa.Array
     partition: Ints
     offset: Ints
     appended_ms: Ints
@@ -65,12 +67,12 @@ class Inbox:
 
 
 def read_slices(slices: Sequence[Slice], registered: Registered | None = None) -> Inbox:
-    values: list[bytes] = []
-    for piece in slices:
-        values += piece.values
-    partition = np.repeat([piece.partition for piece in slices], [len(piece.values) for piece in slices])
-    offset = np.concatenate([piece.offsets for piece in slices])
-    appended_ms = np.concatenate([piece.appended_ms for piece in slices])
+    lengths = [len(piece.batches) for piece in slices]
+    batch, (values, offset, appended_ms) = messages_of(
+        [batch for piece in slices for batch in piece.batches],
+        np.repeat([piece.start for piece in slices], lengths),
+    )
+    partition = np.repeat([piece.partition for piece in slices], lengths)[batch]
 
     values, counts, parcels = _unpacked(values)
     partition, offset, appended_ms = (np.repeat(each, counts) for each in (partition, offset, appended_ms))
@@ -105,15 +107,15 @@ def read_slices(slices: Sequence[Slice], registered: Registered | None = None) -
     )
 
 
-def _unpacked(values: list[bytes]) -> tuple[list[bytes], Ints, list[tuple[int, Parcel]]]:
+def _unpacked(values: pa.Array) -> tuple[pa.Array, Ints, list[tuple[int, Parcel]]]:
     """The values with each parcel's in its place, how many each original gave, and the parcels."""
     counts = np.ones(len(values), np.int64)
-    marked = np.flatnonzero(np.array(values, f"S{len(parcel.MARKER)}") == parcel.MARKER).tolist()
-    parcels = {row: opened for row in marked if (opened := open_parcel(values[row]))}
-    unpacked: list[bytes] = []
-    done = 0
+    marked = np.flatnonzero(as_numpy(pc.starts_with(values, parcel.MARKER))).tolist()
+    parcels = {row: opened for row in marked if (opened := open_parcel(values[row].as_py()))}
+    parts, done = list[pa.Array](), 0
     for row, opened in parcels.items():
-        unpacked += values[done:row] + opened.values
+        parts += values[done:row], pa.array(opened.values, pa.binary())
         counts[row], done = len(opened.values), row + 1
+    unpacked = pa.concat_arrays([*parts, values[done:]]) if parts else values
     starts = offsets_of(counts)
-    return unpacked + values[done:], counts, [(int(starts[row]), opened) for row, opened in parcels.items()]
+    return unpacked, counts, [(int(starts[row]), opened) for row, opened in parcels.items()]

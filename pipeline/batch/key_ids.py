@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
-from pipeline.columns import Ints, Mask, grouped
+from pipeline.columns import Ints, Mask, as_numpy, encoded, narrowest
 from pipeline.control.state import ControlState
 from pipeline.messages.records import Records
 
@@ -27,19 +28,24 @@ class KeyUse:
     def __init__(self, records: Records, org: Ints, orgs: list[str]) -> None:
         """`org` gives each record's place in `orgs`."""
         self._records = records
-        record = np.concatenate([records.numbers.record, records.others.record])
-        key = np.concatenate([records.numbers.key, records.others.key])
-        self._pair, first = grouped(org[record] * len(records.keys) + key)
-        self._record = record
-        names = records.keys.take(key[first]).to_pylist()
-        self._pairs = list(zip(map(orgs.__getitem__, org[record[first]].tolist()), names, strict=True))
+        kind, keys = narrowest(len(orgs) * len(records.keys)), len(records.keys)
+        first_code = (org * keys).astype(kind)
+        codes = [
+            first_code.take(each.record) + each.key.astype(kind) for each in (records.numbers, records.others)
+        ]
+        self._pair, pairs = encoded(pa.array(np.concatenate(codes)))
+        owner, key = np.divmod(as_numpy(pairs), keys)
+        self._pairs = list(
+            zip(map(orgs.__getitem__, owner.tolist()), records.keys.take(key).to_pylist(), strict=True)
+        )
 
     def requests(self, control: ControlState, saved: Mask) -> list[list[tuple[str, str]]]:
         """The new keys of the `saved` records, in order of first use, as far as their plans have room."""
         if not len(missing := np.flatnonzero(self._ids(control) == NO_ID)):
             return []
         first_use = np.full(len(self._pairs), len(saved))
-        np.minimum.at(first_use, self._pair, np.where(saved[self._record], self._record, len(saved)))
+        record = np.concatenate([self._records.numbers.record, self._records.others.record])
+        np.minimum.at(first_use, self._pair, np.where(saved[record], record, len(saved)))
         missing = missing[first_use[missing] < len(saved)]
         room: dict[str, int] = {}
         wanted = []
@@ -52,7 +58,10 @@ class KeyUse:
 
     def numbered(self, control: ControlState) -> Numbered:
         numbers, others = self._records.numbers, self._records.others
-        number_ids, other_ids = np.split(self._ids(control)[self._pair], [len(numbers)])
+        ids = self._ids(control)
+        number_ids, other_ids = np.split(ids.take(self._pair), [len(numbers)])
+        if NO_ID not in ids:
+            return Numbered(self._records, number_ids, other_ids)
         has_number_id: Mask = number_ids != NO_ID
         has_other_id: Mask = other_ids != NO_ID
         records = replace(

@@ -48,7 +48,7 @@ def letters_of(refused: Iterable[Refusal]) -> list[Letter]:
 
 
 def outgoing(letter: Letter, inbox: Inbox) -> Outgoing:
-    row, value = letter.message, inbox.values[letter.message]
+    row, value = letter.message, inbox.values[letter.message].as_py()
     headers = {
         "partition": str(inbox.first_partition[row]),
         "offset": str(inbox.first_offset[row]),

@@ -7,7 +7,17 @@ import pyarrow as pa
 
 from pipeline.batch.key_ids import Numbered
 from pipeline.batch.senders import Senders
-from pipeline.columns import Ints, Mask, as_numpy, offsets_of, rank_in_run, run_starts, spans
+from pipeline.columns import (
+    Ints,
+    Mask,
+    as_numpy,
+    offsets_of,
+    order_by_time,
+    owners,
+    rank_in_run,
+    run_starts,
+    spans,
+)
 from pipeline.messages.records import Points
 from pipeline.state.memory import Memory
 from pipeline.state.windows import Events
@@ -20,7 +30,8 @@ class Packed:
 
     counts: Ints
     ids: Ints
-    key: Ints
+    taken: Ints
+    """Their places among all the records' points."""
     value: pa.Array
 
     def lists(self, items: pa.Array | Ints) -> pa.ListArray:
@@ -35,9 +46,9 @@ class Saves:
     """Their places among the admitted records."""
     device: Ints
     ts: Ints
-    keys: pa.Array
     numbers: Packed
     others: Packed
+    other_keys: pa.Array
 
     def columns(self, senders: Senders) -> dict[str, object]:
         return {
@@ -47,7 +58,7 @@ class Saves:
             "number_ids": self.numbers.lists(self.numbers.ids),
             "number_values": self.numbers.lists(self.numbers.value),
             "other_ids": self.others.lists(self.others.ids),
-            "other_keys": self.others.lists(self.keys.take(self.others.key)),
+            "other_keys": self.others.lists(self.other_keys),
             "other_values": self.others.lists(self.others.value),
         }
 
@@ -58,16 +69,17 @@ def saves_of(numbered: Numbered, device: Ints, rows: Ints) -> Saves:
     def packed(points: Points, ids: Ints) -> Packed:
         counts = points.counts(len(records))
         taken = spans(offsets_of(counts)[rows], counts[rows])
-        return Packed(counts[rows], ids[taken], points.key[taken], points.value.take(taken))
+        return Packed(counts[rows], ids.take(taken), taken, points.value.take(taken))
 
     numbers, others = packed(records.numbers, numbered.number_ids), packed(records.others, numbered.other_ids)
-    return Saves(rows, device[rows], records.ts[rows], records.keys, numbers, others)
+    other_keys = records.keys.take(records.others.key[others.taken])
+    return Saves(rows, device[rows], records.ts[rows], numbers, others, other_keys)
 
 
 def in_storage_order(chosen: Mask, device: Ints, ts: Ints) -> Ints:
     """The chosen rows by device and timestamp, and then by arrival."""
     rows = np.flatnonzero(chosen)
-    return rows[np.lexsort((ts[rows], device[rows]))]
+    return rows[order_by_time(device[rows], ts[rows])]
 
 
 def revisions(readings: Saves, stored: Ints) -> Ints:
@@ -77,11 +89,10 @@ def revisions(readings: Saves, stored: Ints) -> Ints:
 
 def events_of(readings: Saves, slots: Ints, memory: Memory) -> Events:
     numbers, others = readings.numbers, readings.others
-    places = np.arange(len(readings.rows))
-    reading = np.concatenate([np.repeat(places, numbers.counts), np.repeat(places, others.counts)])
-    series = memory.series(slots[readings.device][reading], np.concatenate([numbers.ids, others.ids]))
+    reading = np.concatenate([owners(numbers.counts), owners(others.counts)])
+    key_ids = np.concatenate([numbers.ids, others.ids])
     cells = np.concatenate([as_numpy(numbers.value), memory.texts.cells(others.value)])
-    return Events(series, readings.ts[reading], reading, cells)
+    return memory.events(slots[readings.device], readings.ts, reading, key_ids, cells)
 
 
 def reading_rows(

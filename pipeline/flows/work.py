@@ -40,8 +40,7 @@ class Context:
         self._messages = batch.messages
         self._used = np.zeros(len(batch.messages), bool)  # The others are those of other flows.
         self._used[batch.records.message] = True
-        self._place = np.cumsum(self._used) - 1
-        self._pools: dict[Slot, Pool] = {}
+        self._pools: dict[Slot, tuple[Ints, Pool]] = {}
 
     def cells(self, slot: Slot, message: Ints) -> Cells:
         """A field or a piece of metadata of these messages."""
@@ -52,8 +51,11 @@ class Context:
                 )
             else:
                 texts = self._messages[slot.name].filter(self._used)
-            self._pools[slot] = Pool.of_texts(texts.cast(pa.string()))
-        return Cells(np.full(len(message), np.nan), self._place[message], self._pools[slot])
+            coded, place = texts.cast(pa.string()).dictionary_encode(), np.full(len(self._used), -1)
+            place[self._used] = as_numpy(coded.indices.fill_null(-1))
+            self._pools[slot] = place, Pool.of_texts(coded.dictionary)
+        place, pool = self._pools[slot]
+        return Cells(np.full(len(message), np.nan), place[message], pool)
 
 
 class Work:

@@ -37,7 +37,7 @@ def bytes_of(settings: Settings, entries: list[Entry]) -> Iterator[tuple[Entry, 
 
 def readable(value: bytes) -> dict[str, Any] | None:
     """The message as plain data, if it decodes without a registry."""
-    messages, refused = decode([value])
+    messages, refused = decode(pa.array([value]))
     if refused:
         return None
     (message,) = messages.drop_columns("records").to_pylist(maps_as_pydicts="lossy")

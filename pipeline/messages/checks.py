@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.columns import Ints, Mask, as_numpy, encoded, offsets_of, owners, run_starts
+from pipeline.columns import Ints, Mask, as_numpy, encoded, narrowest, offsets_of, owners, run_starts
 from pipeline.messages import json_text
 from pipeline.messages.limits import (
     MAX_FUTURE_MS,
@@ -53,8 +53,9 @@ def check(messages: pa.RecordBatch, arrival_ms: Ints) -> Checked:
     parsed = json_text.inspect(jsons.value)
 
     verdicts = _Verdicts(counts, keys)
-    for faulty, reason, detail in name_faults(messages["device"]):
-        verdicts.messages(faulty, reason, f"the device id {detail}")
+    device, devices = encoded(messages["device"])
+    for faulty, reason, detail in name_faults(devices):
+        verdicts.messages(faulty[device], reason, f"the device id {detail}")
     verdicts.messages(counts > MAX_RECORDS, Reason.TOO_LARGE, f"has over {MAX_RECORDS:,} records")
     _check_times(verdicts, ts, arrival_ms[verdicts.message])
     key_counts = np.sum([np.diff(as_numpy(sent.field(name).offsets)) for name in _MAPS], axis=0)
@@ -134,15 +135,18 @@ def _check_times(verdicts: _Verdicts, ts: Ints, arrival_ms: Ints) -> None:
 
 
 def _check_keys(verdicts: _Verdicts, keys: pa.Array, maps: list[Points]) -> None:
-    record = np.concatenate([points.record for points in maps])
-    key = np.concatenate([points.key for points in maps])
+    kind = narrowest(len(verdicts.valid) * len(keys) + len(verdicts.valid))
+    record = np.concatenate([points.record for points in maps], dtype=kind, casting="unsafe")
+    key = np.concatenate([points.key for points in maps], dtype=kind, casting="unsafe")
     for faulty, reason, detail in name_faults(keys):
         if faulty.any():
             verdicts.points(record[faulty[key]], key[faulty[key]], reason, detail)
     pairs = record * len(keys) + key
-    pairs = np.sort(pairs.astype(np.min_scalar_type(len(verdicts.valid) * len(keys))))
+    pairs.sort()
     if len(repeated := pairs[~run_starts(pairs)].astype(np.int64)):
-        verdicts.points(*np.divmod(repeated, len(keys)), Reason.INVALID, "stands twice in the record")
+        verdicts.points(
+            repeated // len(keys), repeated % len(keys), Reason.INVALID, "stands twice in the record"
+        )
 
 
 def _check_values(verdicts: _Verdicts, texts: Points, jsons: Points, parsed: pa.RecordBatch) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from pipeline.columns import Ints, encoded, run_starts, stable_order
+from pipeline.columns import Ints, as_numpy, encoded, run_starts, stable_order
 from pipeline.errors import Refused
 from pipeline.messages import wire
 from pipeline.messages.limits import MAX_MESSAGE_BYTES, Reason
@@ -24,16 +25,16 @@ _READ_SINGLY = 256
 _PARTS = 16
 
 
-def decode(values: list[bytes], registered: Registered | None = None) -> tuple[pa.RecordBatch, list[Refusal]]:
+def decode(values: pa.Array, registered: Registered | None = None) -> tuple[pa.RecordBatch, list[Refusal]]:
     """One row of `wire.ARROW_SCHEMA` a value. The row of a refused value is an empty message."""
     batch = _Batch(values)
-    sizes = np.fromiter(map(len, values), np.int64, len(values))
+    sizes = as_numpy(pc.binary_length(values))
     for row in np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist():
         detail = f"the message is {sizes[row]:,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}"
         batch.refuse([row], detail, Reason.TOO_LARGE)
     for rows in _by_header(values, sizes):
         try:
-            writer = _writer(values[rows[0]], registered)
+            writer = _writer(values[rows[0]].as_py(), registered)
         except Refused as refusal:
             batch.refuse(rows.tolist(), str(refusal))
         else:
@@ -41,15 +42,11 @@ def decode(values: list[bytes], registered: Registered | None = None) -> tuple[p
     return batch.in_order(), list(batch.refused.values())
 
 
-def _by_header(values: list[bytes], sizes: Ints) -> Iterator[Ints]:
+def _by_header(values: pa.Array, sizes: Ints) -> Iterator[Ints]:
     """The rows of each header, but for those that are too large."""
-    width = len(wire.HEADER)
-    heads = np.array(values, f"S{width + 1}").view(np.uint8).reshape(-1, width + 1)
-    framed = heads[:, 0] == REGISTRY_MARKER[0]
-    heads[framed, REGISTRY_HEADER_BYTES:] = 0
-    # The length tells a short value from its padding, which is zeros.
-    heads[:, width] = np.minimum(sizes, np.where(framed, REGISTRY_HEADER_BYTES, width))
-    codes, _ = encoded(pa.Array.from_buffers(pa.binary(width + 1), len(values), [None, pa.py_buffer(heads)]))
+    head, heads = encoded(pc.binary_slice(values, 0, len(wire.HEADER)))
+    framed = pc.starts_with(heads, REGISTRY_MARKER)
+    codes = encoded(pc.if_else(framed, pc.binary_slice(heads, 0, REGISTRY_HEADER_BYTES), heads))[0][head]
     order = stable_order(codes)
     order = order[sizes[order] <= MAX_MESSAGE_BYTES]
     yield from np.split(order, np.flatnonzero(run_starts(codes[order])))[1:]
@@ -76,7 +73,7 @@ def _writer(value: bytes, registered: Registered | None) -> Writer:
 class _Batch:
     """Collects what each writer's values give."""
 
-    def __init__(self, values: list[bytes]) -> None:
+    def __init__(self, values: pa.Array) -> None:
         self.refused: dict[int, Refusal] = {}
         self._values = values
         self._parts: list[tuple[Ints, pa.RecordBatch]] = []
@@ -109,13 +106,13 @@ class _Batch:
 
     def _bisect(self, writer: Writer, rows: Ints, *, read_singly: bool = False) -> None:
         whole = len(rows) == len(self._values)
-        values = self._values if whole else list(map(self._values.__getitem__, rows.tolist()))
+        values = self._values if whole else self._values.take(rows)
         if decoded := writer.columns(values):
             self._parts.append((rows, decoded[0]))
             for faulty, detail in decoded[1]:
                 self.refuse(rows[faulty].tolist(), detail)
         elif len(rows) <= _READ_SINGLY and not read_singly:
-            faults = list(map(writer.fault, values))
+            faults = list(map(writer.fault, values.to_pylist()))
             for row, fault in zip(rows.tolist(), faults, strict=True):
                 if fault:
                     self.refuse([row], fault)

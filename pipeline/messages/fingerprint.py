@@ -27,7 +27,9 @@ def fingerprints(records: int, keys: pa.Array, numbers: Points, texts: Points, j
         (texts, _hashes(texts.value, _TEXT_SEED)),
         (jsons, _hashes(jsons.value, _JSON_SEED)),
     ):
-        np.add.at(total, points.record, _mix(_mix(bits) ^ key_hashes[points.key]))
+        mixed = _mix(bits)
+        mixed ^= key_hashes.take(points.key)
+        np.add.at(total, points.record, _mix(mixed))
     return total
 
 

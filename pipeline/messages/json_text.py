@@ -13,8 +13,9 @@ from pipeline.messages.limits import MAX_EXACT_INTEGER, MAX_JSON_DEPTH
 
 
 def of_texts(texts: pa.Array) -> pa.Array:
-    objects = pl.DataFrame({"": texts}).select(pl.struct(pl.all()).struct.json_encode()).to_series()
-    return objects.str.slice(len('{"":')).str.head(-1).to_arrow().cast(pa.string())
+    codes, distinct = encoded(texts)
+    objects = pl.DataFrame({"": distinct}).select(pl.struct(pl.all()).struct.json_encode()).to_series()
+    return objects.str.slice(len('{"":')).str.head(-1).to_arrow().cast(pa.string()).take(codes)
 
 
 def of_booleans(booleans: pa.Array) -> pa.Array:

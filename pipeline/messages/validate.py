@@ -29,6 +29,7 @@ def validate(messages: pa.RecordBatch, arrival_ms: Ints) -> Validated:
     sent = check(messages, arrival_ms)
     (numbers, booleans, texts, jsons), parsed = sent.maps, sent.parsed
 
+    texts = replace(texts, value=texts.value.dictionary_encode())  # Both of their readers want it.
     json_numbers = replace(jsons, value=parsed["number"])
     is_other = np.isnan(as_numpy(parsed["number"])) & ~as_numpy(parsed["null"])
     numbers = Points.merged([numbers, json_numbers])

@@ -6,17 +6,18 @@ import re
 import secrets
 import struct
 from collections.abc import Sequence
-from itertools import count, repeat
+from itertools import count
 from typing import Any
 
 import fastavro
 import numpy as np
 import pyarrow as pa
-import pyruhvro
+import pyarrow.compute as pc
 
 from pipeline.columns import Ints, as_numpy
 from pipeline.errors import Refused
 from pipeline.messages import layouts, wire
+from pipeline.messages.avro_arrays import ArrayReader
 from pipeline.messages.resolution import Faults, Target, projection
 from pipeline.messages.shapes import Shape, shape_of
 from pipeline.resources import SCHEMAS
@@ -24,8 +25,8 @@ from pipeline.resources import SCHEMAS
 REGISTRY_MARKER = b"\x00"
 REGISTRY_HEADER_BYTES = 5
 
-# The decoder takes bare bodies and ignores trailing bytes. So the header is read as two more fields, and a
-# number that no sender can guess is put after each value: it is found only if the body ends exactly there.
+# The decoder reads bare bodies, end to end. So the header is read as two more fields, and a number that no
+# sender can guess is put after each value: it is found only if the body ends exactly there.
 _HEADER_TYPES = {0: (), len(wire.HEADER): ("long", "double"), REGISTRY_HEADER_BYTES: ("long", "float")}
 _END = float(secrets.randbits(52))
 _END_BYTES = struct.pack("<d", _END)
@@ -44,10 +45,11 @@ class Decoder:
 
         framed = Shape("record", [*map(Shape, _HEADER_TYPES[header_bytes]), shape, Shape("double")])
         # The decoder does not check text, so a string can stand for any bytes.
-        self._framed = json.dumps(layouts.layout(framed, sized_tails=True)).replace('"bytes"', '"string"')
+        layout = json.dumps(layouts.layout(framed, sized_tails=True)).replace('"bytes"', '"string"')
+        self._framed = ArrayReader(json.loads(layout))
         self._as_sent = _bit_exact(layouts.layout(shape))
         self._with_sized_tails = _bit_exact(layouts.layout(shape, sized_tails=True))
-        if self.bodies([]) is None:
+        if self.bodies(pa.array([], pa.binary())) is None:
             raise Refused("the decoder cannot read its types")
 
     def cells(self, sizes: Ints) -> Ints:
@@ -62,13 +64,13 @@ class Decoder:
             return str(refusal)
         return None
 
-    def bodies(self, values: list[bytes]) -> pa.Array | None:
+    def bodies(self, values: pa.Array) -> pa.Array | None:
         """None if any value is malformed."""
         try:
             if self._has_tails:
-                values = list(map(self._sized, values))
-            ended = list(map(bytes.__add__, values, repeat(_END_BYTES)))
-            *_, bodies, ends = pyruhvro.deserialize_array(ended, self._framed).columns
+                values = pa.array(map(self._sized, values.to_pylist()), pa.binary())
+            (joined,) = pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), _END_BYTES)
+            *_, bodies, ends = self._framed.read(len(values), [joined.as_buffer(), _END_BYTES]).flatten()
         except (Refused, ValueError):
             return None
         return bodies if (as_numpy(ends) == _END).all() else None
@@ -101,7 +103,7 @@ class Writer(Decoder):
         self._project = projection(shape, READER)
         super().__init__(shape, header_bytes)
 
-    def columns(self, values: list[bytes]) -> tuple[pa.RecordBatch, Faults] | None:
+    def columns(self, values: pa.Array) -> tuple[pa.RecordBatch, Faults] | None:
         """None if any value is malformed."""
         if (bodies := self.bodies(values)) is None:
             return None

@@ -48,11 +48,8 @@ class Memory:
 
     def load_latest(self, slots: Ints, latest: pa.RecordBatch) -> None:
         """Take stored latest values: `key_id`, `ts`, `value` and `text`, for the device in each slot."""
-        series = self.series(slots, as_numpy(latest["key_id"]))
-        ts = as_numpy(latest["ts"])
-        self.move_latest(
-            Events(series, ts, np.arange(len(ts)), cells_of(latest["value"], latest["text"], self.texts))
-        )
+        ts, cells = as_numpy(latest["ts"]), cells_of(latest["value"], latest["text"], self.texts)
+        self.move_latest(self.events(slots, ts, np.arange(len(ts)), as_numpy(latest["key_id"]), cells))
         self.note_readings(slots, ts)
         self._lacks_windows[slots] = True
 
@@ -66,20 +63,19 @@ class Memory:
         """Replace a known device's windows with the stored ones, given as `recent` gives them."""
         slot = self._slots[key]
         key_ids, ts, values, texts = (stored[name].combine_chunks() for name in _WINDOW_COLUMNS)
-        series = self.series(np.full(len(ts), slot), as_numpy(key_ids))
+        slots, cells = np.full(len(ts), slot), cells_of(values, texts, self.texts)
+        events = self.events(slots, as_numpy(ts), np.arange(len(ts)), as_numpy(key_ids), cells)
         self.windows.clear(self._series_of(slot)[1])
-        cells = cells_of(values, texts, self.texts)
-        self.windows.add(Events(series, as_numpy(ts), np.arange(len(ts)), cells), now_ms)
+        self.windows.add(events, now_ms)
         self._lacks_windows[slot] = False
 
     def recent(self, key: str, now_ms: int) -> pa.Table:
         """The events held for a device, by key id and oldest first. `text` is empty for a number."""
         key_ids, series = self._series_of(self._slots[key])
-        events = self.windows.held(series)
-        key_ids = np.repeat(key_ids.astype(np.uint32), self.windows.rings.count[series])
-        values = np.where(np.isnan(events.cell), 0, events.cell)
-        columns = [key_ids, events.ts, values, self.texts.read(events.cell).fill_null("")]
-        return pa.table(columns, _WINDOW_COLUMNS).filter(events.ts >= self.windows.horizon_ms(now_ms))
+        counts, ts, cells = self.windows.rings.held(series)
+        values, texts = np.where(np.isnan(cells), 0, cells), self.texts.read(cells).fill_null("")
+        columns = [np.repeat(key_ids.astype(np.uint32), counts), ts, values, texts]
+        return pa.table(columns, _WINDOW_COLUMNS).filter(ts >= self.windows.horizon_ms(now_ms))
 
     def newest_ms(self, slots: Ints) -> Ints:
         """The timestamp of each device's newest stored record, or `NONE`."""
@@ -94,21 +90,23 @@ class Memory:
         places = np.searchsorted(self._series_codes, codes)
         return np.where(self._series_codes[places] == codes, self._series_numbers[places], np.int64(NONE))
 
-    def series(self, slots: Ints, key_ids: Ints) -> Ints:
-        """Each series' number. New series get one."""
-        series = self.find(slots, key_ids)
-        if (new := series == NONE).any():
-            codes = np.sort(slots[new] << 32 | key_ids[new])
-            codes = codes[run_starts(codes)]
-            count = len(self._series_codes) - 1
-            places = np.searchsorted(self._series_codes, codes)
-            self._series_codes = np.insert(self._series_codes, places, codes)
-            self._series_numbers = np.insert(self._series_numbers, places, count + np.arange(len(codes)))
-            self._latest_ms = grown(self._latest_ms, count + len(codes), NONE)
-            self._latest_cell = grown(self._latest_cell, count + len(codes), 0)
-            self.windows.rings.reserve(count + len(codes))
-            series[new] = self.find(slots[new], key_ids[new])
-        return series
+    def events(self, slots: Ints, ts: Ints, reading: Ints, key_ids: Ints, cells: Floats) -> Events:
+        """Group points by series. `slots` and `ts` have one entry a reading, and the others one a point.
+
+        A device's readings must be numbered by timestamp, and then by arrival.
+        """
+        width = int(key_ids.max(initial=0)) + 1
+        codes = (slots * width).take(reading)
+        codes += key_ids
+        order = stable_order(codes)
+        starts, reading = run_starts(codes.take(order)), reading.take(order)
+        if (~starts[1:] & (reading[1:] < reading[:-1])).any():  # A key has changed its type.
+            by_reading = stable_order(np.cumsum(starts) * len(ts) + reading)
+            order, reading = order[by_reading], reading[by_reading]
+        first = np.flatnonzero(starts)
+        series = self._series(slots[reading[first]], key_ids[order[first]])
+        counts = np.diff(first, append=len(order))
+        return Events(series, counts, ts.take(reading), reading, cells.take(order))
 
     def latest(self, series: Ints) -> tuple[Ints, Floats]:
         """Each series' latest timestamp and cell. A series that is `NONE` has the timestamp `NONE`."""
@@ -117,16 +115,17 @@ class Memory:
         ts[held], cells[held] = self._latest_ms[series[held]], self._latest_cell[series[held]]
         return ts, cells
 
-    def move_latest(self, events: Events) -> Mask:
-        """Returns which events have the timestamp to which their series' latest value moved."""
-        before = self._latest_ms[events.series]
-        np.maximum.at(self._latest_ms, events.series, events.ts)
-        moved: Mask = (events.ts > before) & (events.ts == self._latest_ms[events.series])
-        rows = np.flatnonzero(moved)
-        # Of equals, the first arrival is assigned last.
-        rows = rows[stable_order(events.reading[rows])[::-1]]
-        self._latest_cell[events.series[rows]] = events.cell[rows]
-        return moved
+    def move_latest(self, events: Events) -> Ints:
+        """Returns the readings that have the timestamp to which a series' latest value moved."""
+        last = np.cumsum(events.counts) - 1
+        newest_ms = events.ts[last]
+        moves = newest_ms > self._latest_ms[events.series]
+        newest = np.flatnonzero(events.ts == np.repeat(np.where(moves, newest_ms, NONE), events.counts))
+        # Of equals, the first arrival stays the latest.
+        first = newest[run_starts(np.repeat(events.series, events.counts)[newest])]
+        series = events.series[moves]
+        self._latest_ms[series], self._latest_cell[series] = newest_ms[moves], events.cell[first]
+        return events.reading[newest]
 
     def devices(self) -> Collection[str]:
         return self._slots.keys()
@@ -175,6 +174,21 @@ class Memory:
         self._latest_ms = self._latest_ms[: len(series)][kept_series]
         self._latest_cell = self._latest_cell[: len(series)][kept_series]
         self.windows.rings.keep_only(kept_series)
+
+    def _series(self, slots: Ints, key_ids: Ints) -> Ints:
+        """The number of each of these distinct series, which are in order. New ones get one."""
+        series = self.find(slots, key_ids)
+        if (new := series == NONE).any():
+            codes = slots[new] << 32 | key_ids[new]
+            count = len(self._series_codes) - 1
+            places = np.searchsorted(self._series_codes, codes)
+            self._series_codes = np.insert(self._series_codes, places, codes)
+            series[new] = count + np.arange(len(codes))
+            self._series_numbers = np.insert(self._series_numbers, places, series[new])
+            self._latest_ms = grown(self._latest_ms, count + len(codes), NONE)
+            self._latest_cell = grown(self._latest_cell, count + len(codes), 0)
+            self.windows.rings.reserve(count + len(codes))
+        return series
 
     def _series_of(self, slot: int) -> tuple[Ints, Ints]:
         """A device's key ids, in order, and the series of each."""

@@ -37,7 +37,13 @@ class Rings:
         """Where `counts` events of each series are, from the rank `first` on."""
         turns = spans(self._head[series].astype(np.int64) + first, counts)
         turns %= np.repeat(self._capacity[series], counts)
-        return turns + np.repeat(self._start[series], counts)
+        turns += np.repeat(self._start[series], counts)
+        return turns
+
+    def held(self, series: Ints) -> tuple[Ints, Ints, Floats]:
+        """How many events each series has, and their timestamps and cells, oldest first."""
+        places = self.places(series, counts := self.count[series])
+        return counts, self.ts[places], self.cells[places]
 
     def push(self, series: Ints, counts: Ints, ts: Ints, cells: Floats) -> int:
         """Add `counts` events to each series. Returns how many of the oldest had to make room."""

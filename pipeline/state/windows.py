@@ -5,21 +5,27 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.clock import SECOND_MS
-from pipeline.columns import Floats, Ints, Mask, run_starts, stable_order
+from pipeline.columns import Floats, Ints, Mask, offsets_of, order_by_time, owners, spans
 from pipeline.state.rings import Rings
 
 
 class Events(NamedTuple):
-    """Data points by series."""
+    """Data points by series. Each series' are by timestamp, and then by arrival."""
 
     series: Ints
+    """Distinct."""
+    counts: Ints
+    """How many events each has: one or more. The arrays below have one entry an event."""
     ts: Ints
     reading: Ints
-    """The record that each belongs to. A device's records are numbered by timestamp, then by arrival."""
     cell: Floats
 
-    def take(self, rows: Ints | Mask) -> "Events":
-        return Events(self.series[rows], self.ts[rows], self.reading[rows], self.cell[rows])
+    def filter(self, keep: Mask) -> "Events":
+        if keep.all():
+            return self
+        counts = np.bincount(owners(self.counts)[keep], minlength=len(self.counts))
+        left = counts > 0
+        return Events(self.series[left], counts[left], self.ts[keep], self.reading[keep], self.cell[keep])
 
 
 class Change(NamedTuple):
@@ -39,54 +45,37 @@ class Windows:
 
     def add(self, events: Events, now_ms: int) -> Change:
         """Each series that gets an event is cut to maxData, and then loses what has expired."""
-        if not (fresh := events.ts >= self.horizon_ms(now_ms)).all():
-            events = events.take(fresh)
-        events = events.take(stable_order(events.series))
-        starts = run_starts(events.series)
-        series, added = events.series[starts], len(starts)
-        if len(unsettled := self._out_of_order(events, starts)):
-            events = self._with_held(events, unsettled)
-            starts = run_starts(events.series)
-        counts = np.diff(np.flatnonzero(starts), append=len(starts))
-        by_count = self.rings.push(events.series[starts], counts, events.ts, events.cell)
-        return Change(added, by_count, self._expire(series, now_ms))
+        series, counts, ts, _, cells = events.filter(events.ts >= self.horizon_ms(now_ms))
+        first = offsets_of(counts)[:-1]
+        late = np.flatnonzero(ts[first] < self._newest_ms(series))
+        theirs = spans(first[late], counts[late])
+        merged = self._merged(series[late], counts[late], ts[theirs], cells[theirs])
+        # To append all and then put right the few that were late spares a copy of the rest.
+        by_count = self.rings.push(series, counts, ts, cells)
+        self.clear(series[late])
+        self.rings.push(series[late], *merged)
+        return Change(len(ts), by_count, self._expire(series, now_ms))
 
     def expire(self, now_ms: int) -> int:
         """Erase the expired events of every series, and return their number."""
         return self._expire(np.flatnonzero(self.rings.count), now_ms)
 
-    def held(self, series: Ints) -> Events:
-        """Oldest first for each series, and as readings that come before those of any batch."""
-        counts = self.rings.count[series]
-        places = self.rings.places(series, counts)
-        return Events(
-            np.repeat(series, counts),
-            self.rings.ts[places],
-            np.arange(-len(places), 0),
-            self.rings.cells[places],
-        )
-
     def clear(self, series: Ints) -> None:
         self.rings.pop(series, self.rings.count[series])
 
-    def _out_of_order(self, events: Events, starts: Mask) -> Ints:
-        """The series whose events cannot simply be appended: one is late, or the key has changed its type."""
-        wrong = ~starts
-        wrong[1:] &= events.reading[1:] < events.reading[:-1]
-        first = np.flatnonzero(starts)
-        first = first[self.rings.count[events.series[first]] > 0]
-        series = events.series[first]
-        wrong[first] = (
-            events.ts[first] < self.rings.ts[self.rings.place(series, self.rings.count[series] - 1)]
-        )
-        return np.unique(events.series[wrong])
+    def _newest_ms(self, series: Ints) -> Ints:
+        """0 for an empty window."""
+        newest_ms, counts = np.zeros(len(series), np.int64), self.rings.count[series]
+        held = np.flatnonzero(counts)
+        newest_ms[held] = self.rings.ts[self.rings.place(series[held], counts[held] - 1)]
+        return newest_ms
 
-    def _with_held(self, events: Events, series: Ints) -> Events:
-        """Take these series' events out of their rings, and sort them in among the new ones."""
-        theirs = np.isin(events.series, series)
-        mixed = _joined(self.held(series), events.take(theirs))
-        self.clear(series)
-        return _joined(events.take(~theirs), mixed.take(np.lexsort((mixed.reading, mixed.ts, mixed.series))))
+    def _merged(self, series: Ints, counts: Ints, ts: Ints, cells: Floats) -> tuple[Ints, Ints, Floats]:
+        """These events, sorted in among those that their series hold."""
+        held, held_ts, held_cells = self.rings.held(series)
+        ts, cells = np.concatenate([held_ts, ts]), np.concatenate([held_cells, cells])
+        order = order_by_time(np.concatenate([owners(held), owners(counts)]), ts)
+        return held + counts, ts[order], cells[order]
 
     def _expire(self, series: Ints, now_ms: int) -> int:
         """For series that are not empty. A binary search in all their rings at once."""
@@ -99,7 +88,3 @@ class Windows:
             at_least, at_most = np.where(expired, guess, at_least), np.where(expired, at_most, guess - 1)
         rings.pop(series, at_least)
         return int(at_least.sum())
-
-
-def _joined(first: Events, second: Events) -> Events:
-    return Events._make(map(np.concatenate, zip(first, second, strict=True)))

@@ -1,5 +1,6 @@
 """The connection to ClickHouse, and what its errors mean."""
 
+import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -162,7 +163,7 @@ class _Binary(bytes):
 
 def _serialized(rows: pa.Table) -> bytes:
     """As one block, which ClickHouse writes whole or not at all."""
-    sink = pa.BufferOutputStream()
+    sink = io.BytesIO()
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write_table(rows.combine_chunks())
-    return _Binary(sink.getvalue())
+    return _Binary(sink.getbuffer())

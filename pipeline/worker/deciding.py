@@ -73,9 +73,7 @@ class Decider:
             )
             events = saves.events_of(readings, recall.slots, memory)
             memory.note_readings(recall.slots[readings.device], readings.ts)
-            moves_latest = (
-                np.bincount(events.reading[memory.move_latest(events)], minlength=len(readings.rows)) > 0
-            )
+            moves_latest = np.bincount(memory.move_latest(events), minlength=len(readings.rows)) > 0
         columns: dict[str, Ints | Mask] = {
             "arrived_at": inbox.judged_ms[admitted.records.message[readings.rows]],
             "revision": saves.revisions(readings, standing.revision),

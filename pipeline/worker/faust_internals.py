@@ -1,4 +1,4 @@
-"""Every use of Faust's and aiokafka's private parts, which is why both are pinned.
+"""Every use of Faust's private parts, which is why it is pinned.
 
 They make a whole fetch one Faust event, leave offsets to Tidemark's checkpoints, and keep tables without
 changelogs.
@@ -8,14 +8,11 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from contextlib import suppress
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import aiokafka
-import numpy as np
-from aiokafka.consumer import fetcher
 from aiokafka.errors import (
     CorruptRecordException,
     IllegalStateError,
@@ -37,67 +34,20 @@ from pipeline.settings import Settings
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.worker.consumer_config import consumer_arguments
 from pipeline.worker.fetches import Assignment, Cursor, Fetch
+from pipeline.worker.slicing import slicing_consumer
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# In bytes after decompression, which can be any multiple of what was fetched.
-_MAX_SLICE_BYTES = 4 << 20
-_MAX_FETCH_BYTES = 16 << 20
+_MAX_FETCH_BYTES = 16 << 20  # After decompression.
 _IDLE_SECONDS = 2.0
 _TRAILING_SECONDS = 0.03
 _MIRROR_SECONDS = 2.0
 
 
-class _Slices(fetcher.PartitionRecords):  # type: ignore[misc]
-    """Yields a partition's part of a response in slices, where aiokafka yields each record."""
-
-    next_fetch_offset: int
-
-    def _unpack_records(self) -> Iterator[Slice]:
-        while self._records.has_next():
-            yield self._next_slice()
-
-    def _next_slice(self) -> Slice:
-        start, newest_ms, size = self.next_fetch_offset, 0, 0
-        values: list[bytes] = []
-        offsets: list[int] = []
-        counts, times = [], []
-        while size < _MAX_SLICE_BYTES and self._records.has_next():
-            batch = self._records.next_batch()
-            if not batch.validate_crc():
-                raise CorruptRecordException(f"invalid CRC in {self._tp}")
-            if self._holds_messages(batch):
-                records = list(batch)
-                if batch.base_offset < start:
-                    records = [record for record in records if record.offset >= start]
-                taken = list(map(attrgetter("value"), records))
-                if None in taken:
-                    taken = [value or b"" for value in taken]
-                values += taken
-                offsets += map(attrgetter("offset"), records)
-                counts.append(len(taken))
-                times.append(batch.max_timestamp)  # Under LogAppendTime, that of every record in it.
-                size += sum(map(len, taken)) + 32 * len(taken)
-            newest_ms = max(newest_ms, batch.max_timestamp)
-            self.next_fetch_offset = batch.next_offset
-        appended_ms = np.repeat(np.array(times, np.int64), counts)
-        partition, end = self._tp.partition, self.next_fetch_offset
-        return Slice(partition, start, end, newest_ms, values, np.array(offsets, np.int64), appended_ms, size)
-
-    def _holds_messages(self, batch: Any) -> bool:
-        """False for transaction markers and for what an aborted transaction wrote."""
-        if not batch.is_transactional:
-            return not batch.is_control_batch
-        self._consume_aborted_up_to(batch.base_offset)
-        if batch.is_control_batch and self._contains_abort_marker(batch):
-            self._aborted_producers.discard(batch.producer_id)
-        return not batch.is_control_batch and batch.producer_id not in self._aborted_producers
-
-
 def _fill_a_batch(slices: list[Slice], settings: Settings) -> bool:
-    messages, size = sum(len(piece.values) for piece in slices), sum(piece.size for piece in slices)
+    messages, size = sum(piece.messages for piece in slices), sum(piece.size for piece in slices)
     return messages >= settings.batch_messages or size >= _MAX_FETCH_BYTES
 
 
@@ -107,7 +57,7 @@ def reread(settings: Settings, partition: int, start: int, end: int) -> list[Sli
     async def read() -> list[Slice]:
         place = aiokafka.TopicPartition(topic_name(settings, MESSAGES), partition)
         alone = {"group_id": None, "auto_offset_reset": "none"}
-        consumer = aiokafka.AIOKafkaConsumer(**consumer_arguments(settings) | alone)
+        consumer = slicing_consumer(consumer_arguments(settings) | alone)
         try:
             await consumer.start()
             consumer.assign([place])
@@ -142,8 +92,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         return settings
 
     def _create_worker_consumer(self, transport: Any) -> aiokafka.AIOKafkaConsumer:
-        fetcher.PartitionRecords = _Slices
-        return aiokafka.AIOKafkaConsumer(**consumer_arguments(self._settings))
+        return slicing_consumer(consumer_arguments(self._settings))
 
     async def on_start(self) -> None:
         """Faust would crash if Kafka were away at this moment."""

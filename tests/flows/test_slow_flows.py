@@ -5,17 +5,17 @@ import os
 import signal
 import tracemalloc
 
-from aiokafka.consumer import fetcher
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
+from pipeline.batch.inbox import read_slices
 from pipeline.broker.topics import MESSAGES
 from pipeline.clock import now_ms
 from pipeline.control import events
 from pipeline.control.backups import back_up
 from pipeline.control.spreading import spread_homes
 from pipeline.store.checkpoints import load_checkpoints
-from pipeline.worker.faust_internals import _Slices, reread
+from pipeline.worker.faust_internals import reread
 from tests.model import flows, writing
 from tests.model.ledger import Ledger
 from tests.model.traffic import message_of, record_of
@@ -130,8 +130,7 @@ def test_forwarded_messages_wait_through_a_backup_and_homes_spread_only_after_th
         assert deployment.rows("SELECT number FROM latest WHERE key = 'total'") == [{"number": 2005}]
 
 
-def test_reading_messages_again_leaves_none_of_them_for_the_garbage_collector(deployment, monkeypatch):
-    monkeypatch.setattr(fetcher, "PartitionRecords", _Slices)
+def test_reading_messages_again_leaves_none_of_them_for_the_garbage_collector(deployment):
     ledger = Ledger(deployment)
     ledger.send([os.urandom(2000) for _ in range(1500)], key=lambda _: "one partition")
     partition = ledger.entries[0].arrival.partition
@@ -146,14 +145,13 @@ def test_reading_messages_again_leaves_none_of_them_for_the_garbage_collector(de
     assert held < 2 * min(sizes)
 
 
-def test_a_late_organisation_passes_a_whole_batch_of_others_messages_in_one_read(deployment, monkeypatch):
-    monkeypatch.setattr(fetcher, "PartitionRecords", _Slices)
+def test_a_late_organisation_passes_a_whole_batch_of_others_messages_in_one_read(deployment):
     ledger = Ledger(deployment)
     ledger.send([os.urandom(2000) for _ in range(6000)], key=lambda _: "one partition")
     partition = ledger.entries[0].arrival.partition
 
     def offsets(settings):
-        return [offset for piece in reread(settings, partition, 7, 6000) for offset in piece.offsets]
+        return read_slices(reread(settings, partition, 7, 6000)).offset.tolist()
 
     assert offsets(deployment.settings) == list(range(7, 6000))
     assert 1000 <= len(offsets(deployment.settings.model_copy(update={"batch_messages": 1000}))) < 3000

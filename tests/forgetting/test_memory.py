@@ -11,7 +11,6 @@ import pytest
 
 from pipeline.state import rings, values
 from pipeline.state.memory import Memory
-from pipeline.state.windows import Events
 
 START_MS = 1_700_000_000_000
 
@@ -22,15 +21,14 @@ def add(memory, records, now_ms, life=0):
     names = sorted({device for device, _, _ in records})
     slots = dict(zip(names, memory.slots(names, np.full(len(names), life))[0], strict=True))
     points = [
-        (slots[device], key, ts, reading, value)
-        for reading, (device, ts, sent) in enumerate(records)
-        for key, value in sent.items()
+        (reading, key, value) for reading, (_, _, sent) in enumerate(records) for key, value in sent.items()
     ]
-    numbers = [point for point in points if isinstance(point[4], float)]
-    others = [point for point in points if not isinstance(point[4], float)]
-    slot, key, ts, reading = np.array([point[:4] for point in numbers + others]).T
-    texts = memory.texts.cells(pa.array([json.dumps(point[4]) for point in others], pa.string()))
-    events = Events(memory.series(slot, key), ts, reading, np.append([point[4] for point in numbers], texts))
+    numbers = [point for point in points if isinstance(point[2], float)]
+    others = [point for point in points if not isinstance(point[2], float)]
+    slot, ts = np.array([(slots[device], ts) for device, ts, _ in records]).T
+    reading, key = np.array([point[:2] for point in numbers + others]).T
+    texts = memory.texts.cells(pa.array([json.dumps(point[2]) for point in others], pa.string()))
+    events = memory.events(slot, ts, reading, key, np.append([point[2] for point in numbers], texts))
     memory.note_readings(slot, ts)
     memory.move_latest(events)
     change = memory.windows.add(events, now_ms)
@@ -133,11 +131,9 @@ def test_memory_stays_within_24_bytes_a_number_and_200_a_series():
 
     def add_round(number, part):
         names = [f"default/pump-{device:06}" for device in range(part, devices, 4)]
-        slots = np.repeat(memory.slots(names, np.zeros(len(names), int))[0], keys)
-        series = memory.series(slots, np.tile(np.arange(keys) + 1, len(names)))
-        memory.windows.add(
-            Events(series, np.full(len(slots), START_MS + number), slots, slots * 0.5), START_MS
-        )
+        slots, ts = memory.slots(names, np.zeros(len(names), int))[0], np.full(len(names), START_MS + number)
+        reading, key = np.divmod(np.arange(len(names) * keys), keys)
+        memory.windows.add(memory.events(slots, ts, reading, key + 1, reading * 0.5), START_MS)
 
     memory = Memory(30, 3600)
     add_round(0, 0)  # NumPy imports some of itself on first use.

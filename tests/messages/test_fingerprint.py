@@ -1,6 +1,7 @@
 import struct
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from xxhash import xxh3_64_intdigest
 
@@ -19,7 +20,7 @@ def fingerprints(*readings):
         "kind": "telemetry",
         "records": [record_of(TS, each) for each in readings],
     }
-    return validate(decode([wire.encode(message)])[0], np.array([TS])).fingerprint.tolist()
+    return validate(decode(pa.array([wire.encode(message)]))[0], np.array([TS])).fingerprint.tolist()
 
 
 def mix(bits):

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pytest
 from fastavro.schema import to_parsing_canonical_form
 
-from pipeline.batch.inbox import Slice, read_slices
+from pipeline.batch.inbox import read_slices
 from pipeline.messages import parcel, wire
 from pipeline.messages.decode import decode
 from pipeline.messages.values import record_of
+from tests.support.batches import batch_of, unpacked
 
 NOW = 1_800_000_000_000
 ORACLE = fastavro.parse_schema(json.loads(to_parsing_canonical_form(wire.SCHEMA)))
@@ -73,7 +74,7 @@ def test_decoding_agrees_with_fastavro(seed, bad_share):
     chance = random.Random(seed)
     originals = [good_value(chance) for _ in range(3000)]
     values = [mutated(value, chance) if chance.random() < bad_share else value for value in originals]
-    messages, refused = decode(values)
+    messages, refused = decode(pa.array(values, pa.binary()))
     bad = {refusal.message for refusal in refused}
     assert bad
     assert len(bad) == len(refused)
@@ -93,9 +94,7 @@ def test_validation_accounts_for_every_record_of_any_bytes(seed):
     values = [
         mutated(parcelled() if chance.random() < 0.3 else good_value(chance), chance) for _ in range(2000)
     ]
-    inbox = read_slices(
-        [Slice(0, 0, len(values), NOW, values, np.arange(len(values)), np.full(len(values), NOW), 0)]
-    )
+    inbox = read_slices(list(unpacked(batch_of(*values, appended_ms=NOW))))
 
     records, refused = inbox.valid.records, inbox.valid.refused
     sent = inbox.messages["records"].value_lengths().to_pylist()

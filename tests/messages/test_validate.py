@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from pipeline.messages import wire
@@ -11,7 +12,7 @@ GOOD = {"ts": NOW, "numbers": {"a": 1}}
 
 def checked(*records, device="d"):
     message = {"org": "o", "device": device, "kind": "telemetry", "records": list(records)}
-    return validate(decode([wire.encode(message)])[0], np.array([NOW]))
+    return validate(decode(pa.array([wire.encode(message)]))[0], np.array([NOW]))
 
 
 def nested(depth):

@@ -68,7 +68,7 @@ def decoded(values, schemas):
             raise NotFound("unknown id")
         return writers[schema_id]
 
-    messages, refused = decode(values, registered)
+    messages, refused = decode(pa.array(values, pa.binary()), registered)
     assert messages.schema == wire.ARROW_SCHEMA
     messages.validate(full=True)
     read = [_plain(messages, row) for row in range(len(values))]

@@ -6,6 +6,7 @@ import threading
 
 import confluent_kafka
 import httpx
+import pyarrow as pa
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
@@ -33,7 +34,7 @@ def writers_of(url):
 
 
 def details(values, writers):
-    return [refusal.detail for refusal in decode(values, writers)[1]]
+    return [refusal.detail for refusal in decode(pa.array(values), writers)[1]]
 
 
 def test_a_schema_is_fetched_once_and_an_unknown_id_again(server, monkeypatch):
@@ -59,7 +60,7 @@ def test_a_schema_may_name_types_of_other_subjects(server):
     references = [{"name": "geo.Area", "subject": "area", "version": 1}, to_point]
     schema_id = server.add(variant({"area": "geo.Area", "at": "geo.Point"}), references=references)
     value = framed(schema_id, variant(), message()) + bytes(16)
-    messages, refused = decode([value], writers_of(server.url))
+    messages, refused = decode(pa.array([value]), writers_of(server.url))
     assert (messages["device"].to_pylist(), refused) == (["pump"], [])
 
 
@@ -94,7 +95,7 @@ def test_any_answer_but_the_registrys_own_refusal_is_an_outage(server, trouble):
     writers, value = writers_of(server.url), framed(server.add(variant()), variant(), message())
     server.trouble = trouble
     with pytest.raises(Unavailable, match="the Schema Registry at"):
-        decode([value], writers)
+        decode(pa.array([value]), writers)
     server.trouble = None
     assert details([value], writers) == []
 

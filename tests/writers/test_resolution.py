@@ -4,6 +4,7 @@ import json
 import math
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from pipeline.errors import Refused
@@ -108,7 +109,9 @@ def test_a_key_with_only_nulls_is_counted_once_as_skipped():
         message(metadata={"via": None}),
         message(record={"numbers": {"a": None, "b": None}, "texts": {"a": "x", "b": None}}),
     ]
-    messages, _ = decode([framed(1, schema, each) for each in data], lambda _: Writer([json.dumps(schema)]))
+    messages, _ = decode(
+        pa.array([framed(1, schema, each) for each in data]), lambda _: Writer([json.dumps(schema)])
+    )
     checked = validate(messages, np.full(3, NOW))
     assert checked.refused == []
     assert (checked.skipped.tolist(), checked.records.counts().tolist()) == ([3, 0, 1], [2, 1, 1])

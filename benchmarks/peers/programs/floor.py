@@ -8,22 +8,20 @@ from pathlib import Path
 
 import msgspec
 import pyarrow as pa
-from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.consumer import fetcher
+from aiokafka import TopicPartition
 
 from pipeline.cli.runtime import reuse_freed_memory
 from pipeline.messages.decode import decode
 from pipeline.settings import Settings
 from pipeline.worker.consumer_config import consumer_arguments
-from pipeline.worker.faust_internals import _Slices
+from pipeline.worker.slicing import slicing_consumer
 
 from .job import DONE, REPORT, Job, Report, read_job
 
 
 async def consume(job: Job) -> Report:
-    fetcher.PartitionRecords = _Slices
     arguments = consumer_arguments(Settings(kafka=job.kafka)) | {"group_id": None}
-    async with AIOKafkaConsumer(**arguments) as consumer:
+    async with slicing_consumer(arguments) as consumer:
         gc.freeze()
         gc.set_threshold(50_000)
         started, cpu_started = time.monotonic(), time.process_time()

@@ -3,7 +3,6 @@
 A block's records are an Avro array but for its two ends, so the workers' batch decoder reads whole blocks.
 """
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +19,7 @@ from pipeline.ingest.files.avro_columns import column_of
 from pipeline.ingest.files.chunks import CHUNK_BYTES, Chunk, Entries, RefusedRow, Source
 from pipeline.ingest.files.parquet import chunk_of_table
 from pipeline.messages import wire
+from pipeline.messages.avro_arrays import array_of
 from pipeline.messages.limits import Reason
 from pipeline.messages.resolution import projection
 from pipeline.messages.shapes import Shape, shape_of
@@ -60,8 +60,7 @@ def _blocks(path: Path, decoder: Decoder) -> Iterator[tuple[list[bytes], float]]
     with path.open("rb") as file:
         for block in _unpacked(file):
             if block.num_records:
-                fastavro.schemaless_writer(count := io.BytesIO(), "long", block.num_records)
-                arrays.append(b"".join([count.getvalue(), block.bytes_.getbuffer(), b"\0"]))
+                arrays.append(array_of(block.num_records, [block.bytes_.getbuffer()]))
                 size += len(arrays[-1])
                 # Avro is denser than text, and an absent branch of a wide schema grows most when decoded.
                 if size >= CHUNK_BYTES // 2 or decoder.cells(np.array(size)) >= _MAX_CELLS:
@@ -77,7 +76,7 @@ def _decoded(path: Path, shape: Shape) -> Iterator[tuple[pa.Array, Chunk]]:
         raise Refused("its records are empty")
     decoder, first = Decoder(Shape("array", [shape])), 1
     for arrays, progress in _blocks(path, decoder):
-        if (blocks := decoder.bodies(arrays)) is None:
+        if (blocks := decoder.bodies(pa.array(arrays))) is None:
             raise Refused(next(filter(None, map(decoder.fault, arrays)), _MALFORMED))
         yield blocks.values, Chunk(first + np.arange(len(blocks.values)), progress)
         first += len(blocks.values)
