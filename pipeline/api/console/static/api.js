@@ -5,7 +5,7 @@ import { SECOND } from "./format.js";
 import { currentKey } from "./session.js";
 
 const PATIENCE_MS = 30 * SECOND;
-const LOST = "The connection to Tidemark is lost.";
+export const LOST = "The connection to Tidemark is lost.";
 
 /** The server understood, and said no. */
 export class Refusal extends Error {

@@ -48,6 +48,9 @@ export function heading(title, ...beside) {
   return h("div.heading", {}, h("h1", {}, title), beside);
 }
 
+/** One entry of a `dl.figures`. */
+export const figure = (title, text) => h("div", {}, h("dt", {}, title), h("dd", {}, text));
+
 export const empty = (...text) => h("p.empty", {}, text);
 
 /** A place for an error's message. It takes no room while it has none. */

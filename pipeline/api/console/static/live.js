@@ -1,6 +1,6 @@
 // The stream of live values. It is read with fetch, because EventSource cannot send the key.
 
-import { parse, reaching, Unreachable } from "./api.js";
+import { LOST, parse, reaching, Unreachable } from "./api.js";
 import { SECOND } from "./format.js";
 
 // The server speaks at least every 15 s, so a longer silence is a connection that died unannounced.
@@ -24,7 +24,7 @@ export async function watch(api, device, signal, take) {
     const reader = (await api.request("/live", options)).body.pipeThrough(new TextDecoderStream()).getReader();
     for (let rest = ""; ; listen()) {
       const { done, value } = await reaching(reader.read());
-      if (done) throw new Unreachable("The connection to Tidemark is lost.");
+      if (done) throw new Unreachable(LOST);
       const events = (rest + value).split("\n\n");
       rest = events.pop();
       // An `error` event is followed by the end, and the next attempt meets its cause.

@@ -1,16 +1,17 @@
 // uPlot, in the console's colours and at its container's width.
 
 import { h } from "./dom.js";
+import { DAY, MINUTE, SECOND, YEAR } from "./format.js";
 
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
 // Rows are [least step in ms, label, then what is added at a new year, month, day, hour, minute, second; 1].
 const TIME_LABELS = [
-  [365 * 864e5, "{YYYY}", null, null, null, null, null, null, 1],
-  [28 * 864e5, "{MMM}", "\n{YYYY}", null, null, null, null, null, 1],
-  [864e5, "{D} {MMM}", "\n{YYYY}", null, null, null, null, null, 1],
-  [6e4, "{HH}:{mm}", "\n{D} {MMM}", null, "\n{D} {MMM}", null, null, null, 1],
-  [1e3, "{HH}:{mm}:{ss}", "\n{D} {MMM}", null, "\n{D} {MMM}", null, null, null, 1],
+  [YEAR, "{YYYY}", null, null, null, null, null, null, 1],
+  [28 * DAY, "{MMM}", "\n{YYYY}", null, null, null, null, null, 1],
+  [DAY, "{D} {MMM}", "\n{YYYY}", null, null, null, null, null, 1],
+  [MINUTE, "{HH}:{mm}", "\n{D} {MMM}", null, "\n{D} {MMM}", null, null, null, 1],
+  [SECOND, "{HH}:{mm}:{ss}", "\n{D} {MMM}", null, "\n{D} {MMM}", null, null, null, 1],
   [1, "{ss}.{fff}", "\n{HH}:{mm}", null, "\n{HH}:{mm}", null, "\n{HH}:{mm}", null, 1],
 ];
 

@@ -50,7 +50,7 @@ export function flowsPage({ api, org, query, leaving, manages }) {
     onchange: () => location.assign(link("flows", { name: choice.value })),
   });
   const [problem, status] = [problemLine(), h("p.note", { role: "status" })];
-  const warning = h("p.problem", { role: "alert" });
+  const warning = problemLine();
   const discard = button("Discard changes", () => edited((source.value = saved)), { hidden: true });
   const save = button("Save", action(problem, put), { class: "solid", hidden: true });
   const remove = button(name === ROOT ? "Restore default" : "Delete", action(problem, erase), {

@@ -2,7 +2,7 @@
 
 import { link } from "../address.js";
 import { keepFresh } from "../connection.js";
-import { empty, h, heading, panel, problemLine, refill, table } from "../dom.js";
+import { empty, figure, h, heading, panel, problemLine, refill, table } from "../dom.js";
 import { age, count, plural, SECOND } from "../format.js";
 import { usagePanel } from "./usage.js";
 
@@ -23,7 +23,7 @@ function fed(title, leaving, ask, draw) {
 function keys({ keys, total, max_keys }) {
   const full = total >= max_keys;
   return [
-    h("dl.figures", {}, h("div", {}, h("dt", {}, "In use"), h("dd", {}, `${count(total)} of ${count(max_keys)}`))),
+    h("dl.figures", {}, figure("In use", `${count(total)} of ${count(max_keys)}`)),
     h("meter", { value: total, max: max_keys, high: 0.9 * max_keys, optimum: 0, "aria-label": "Keys against the cap" }),
     h(
       "div.chips",

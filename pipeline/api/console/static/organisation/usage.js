@@ -1,7 +1,7 @@
 // Messages and data points by UTC day.
 
 import { keepFresh } from "../connection.js";
-import { button, h, panel, problemLine, refill, table, write } from "../dom.js";
+import { button, figure, h, panel, problemLine, refill, table, write } from "../dom.js";
 import { compact, count, DAY, SECOND, utcDay } from "../format.js";
 import { colour, plot } from "../plot.js";
 
@@ -9,7 +9,6 @@ const DAYS = 31;
 const MEASURES = { messages: "Messages", data_points: "Data points" };
 
 const firstDay = () => (Math.floor(Date.now() / DAY) - DAYS + 1) * DAY;
-const figure = (title, text) => h("div", {}, h("dt", {}, title), h("dd", {}, text));
 
 export function usagePanel(api, org, leaving) {
   let [days, measure] = [[], "messages"];
