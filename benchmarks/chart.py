@@ -8,13 +8,13 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.peers import CPU, FLOOR, RATE
+from benchmarks.peers import CPU, ONE_WORKER, PARTS, RATE
 from benchmarks.results import Results, Runs, load
 
 _CHART = Path(__file__).parents[1] / "docs" / "peers.svg"
 # The background is the page's. Each colour has a contrast of at least 3 on both white and near black.
 _INK, _OURS, _PEER = "#737d89", "#2f81f7", "#8b949e"
-_BOUNDS = {FLOOR: "Floor: fetch and decode only", "ClickHouse alone": "Ceiling: ClickHouse alone"}
+_BOUNDS = {PARTS: "Tidemark's parts, on the peers' job", "ClickHouse alone": "Ceiling: ClickHouse alone"}
 _STYLE = {
     "font.size": 11,
     "svg.hashsalt": "tidemark",  # The same figures give the same file.
@@ -49,7 +49,7 @@ def _bars(axes: Axes, title: str, programs: Runs, shown: str, *, least_first: bo
     medians = {name: statistics.median(values) for name, values in programs.items()}
     names = sorted(medians, key=medians.__getitem__, reverse=least_first)
     for row, name in enumerate(names):
-        values, colour = programs[name], _OURS if name == "Tidemark" else _PEER
+        values, colour = programs[name], _OURS if name in ("Tidemark", ONE_WORKER) else _PEER
         axes.barh(row, medians[name], 0.65, color=colour, edgecolor=colour, fill=name not in _BOUNDS)
         axes.hlines(row, min(values), max(values), _INK, linewidth=2)
         label = format(medians[name], shown)

@@ -52,7 +52,7 @@ def run(deployment: Deployment, scale: float) -> Figures:
             sent = send(deployment, batches)
             worker = deployment.start_worker(schema_registry=registry.url)
             before = cpu_seconds(worker.process.pid)
-            wait_for_messages(worker, sent)
+            wait_for_messages(sent, worker)
             figures[f"{name}_worker_microseconds"] = 1e6 * (cpu_seconds(worker.process.pid) - before) / sent
             if worker.metric("tidemark_dead_letters_total"):
                 raise RuntimeError(f"some {name} messages were refused")

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pipeline.local.clickhouse import ClickHouseServer
 from pipeline.local.kafka import KafkaServer
 from pipeline.settings import Settings
-from tests.support.deployment import Deployment, Service
+from tests.support.deployment import Deployment, Service, eventually
 
 Figures = dict[str, float]
 
@@ -67,9 +67,11 @@ def publish(deployment: Deployment, batches: Iterable[pa.RecordBatch]) -> int:
     return sent
 
 
-def wait_for_messages(worker: Service, count: int) -> None:
-    """Asks the worker, since asking ClickHouse would add to its CPU."""
-    while worker.metric("tidemark_messages_total", "tidemark_dead_letters_total") < count:
+def wait_for_messages(count: int, *workers: Service) -> None:
+    """Asks the workers, since asking ClickHouse would add to its CPU."""
+    while (
+        sum(each.metric("tidemark_messages_total", "tidemark_dead_letters_total") for each in workers) < count
+    ):
         time.sleep(0.25)
 
 
@@ -125,16 +127,25 @@ class Drained:
         return 1e6 * seconds / self.messages
 
 
-def drain(bench: Bench, deployment: Deployment, messages: int, **settings: object) -> Drained:
-    """Start one worker on a waiting backlog, and meter everything from the moment that it is ready."""
-    worker = deployment.start_worker(**settings)
-    pids = worker.process.pid, bench.clickhouse.pid, bench.kafka.pid
+def drain(
+    bench: Bench, deployment: Deployment, messages: int, workers: int = 1, **settings: object
+) -> Drained:
+    """Start workers on a waiting backlog, and meter everything from the moment that one is ready."""
+    services = [deployment.start_worker(wait=False, **settings) for _ in range(workers)]
+    eventually(lambda: any(service.ready() for service in services))
+    pids = bench.clickhouse.pid, bench.kafka.pid, *(service.process.pid for service in services)
     started, before = time.monotonic(), list(map(cpu_seconds, pids))
-    wait_for_messages(worker, messages)
+    wait_for_messages(messages, *services)
     seconds = time.monotonic() - started
-    worker_seconds, kafka_seconds = cpu_seconds(pids[0]) - before[0], cpu_seconds(pids[2]) - before[2]
-    megabytes, points = peak_megabytes(pids[0]), round(worker.metric("tidemark_stored_points_total"))
-    worker.stop()
+    _, kafka_seconds, *worker_seconds = (
+        cpu_seconds(pid) - was for pid, was in zip(pids, before, strict=True)
+    )
+    megabytes = max(map(peak_megabytes, pids[2:]))
+    points = round(sum(service.metric("tidemark_stored_points_total") for service in services))
+    for service in services:
+        service.stop()
     wait_for_merges(deployment)
-    clickhouse_seconds = cpu_seconds(pids[1]) - before[1]
-    return Drained(messages, points, seconds, worker_seconds, clickhouse_seconds, kafka_seconds, megabytes)
+    clickhouse_seconds = cpu_seconds(pids[0]) - before[0]
+    return Drained(
+        messages, points, seconds, sum(worker_seconds), clickhouse_seconds, kafka_seconds, megabytes
+    )

@@ -93,7 +93,7 @@ def live(bench: Bench, seconds: int = 120) -> Figures:
         with fleet_sending(deployment, bench.scaled(200_000), RATE) as sent:
             time.sleep(bench.scaled(seconds))
         stopped = time.monotonic()
-        wait_for_messages(worker, sum(sent))
+        wait_for_messages(sum(sent), worker)
         behind, worker_seconds = time.monotonic() - stopped, cpu_seconds(pids[0]) - before[0]
         worker.stop()
         wait_for_merges(deployment)

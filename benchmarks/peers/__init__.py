@@ -8,11 +8,11 @@ from benchmarks.peers import commands
 from benchmarks.peers.contest import Contest, Result
 from pipeline.local.kafka import KafkaServer
 
-PEERS = ("faust", "quix", "kafka-streams", "floor", "faust-storing", "quix-storing", "clickhouse")
+PEERS = ("faust", "quix", "kafka-streams", "parts", "faust-storing", "quix-storing", "clickhouse")
 
 # The chart finds its figures by these.
 CPU, RATE = "worker CPU a message, µs", "stored messages a second"
-FLOOR = "Floor"
+PARTS, ONE_WORKER = "Tidemark's parts", "Tidemark, one worker"
 
 # Of the backlog, which has 200 readings a device. A window is full after 30.
 _FAUST_SHARE = 0.3
@@ -30,10 +30,12 @@ def run(bench: Bench, peers: Collection[str] = PEERS) -> Figures:
         bench = replace(bench, kafka=kafka)
         with bench.deployment() as deployment:
             contest = Contest(bench, deployment)
-            ours = contest.tidemark()
+            one, both = contest.one_worker(), contest.worker_a_core()
+            ours = Result(one.cpu_microseconds, both.messages_a_second)
             figures = {
                 f"Tidemark: {CPU}": ours.cpu_microseconds,
                 f"Tidemark: {RATE}": ours.messages_a_second,
+                f"{ONE_WORKER}: {RATE}": one.messages_a_second,
             }
             for peer in peers:
                 figures |= _measure(peer, bench, contest, ours)
@@ -41,14 +43,13 @@ def run(bench: Bench, peers: Collection[str] = PEERS) -> Figures:
 
 
 def _measure(peer: str, bench: Bench, contest: Contest, ours: Result) -> Figures:
-    def cpu(name: str, theirs: Result) -> Figures:
+    def in_memory(name: str, command: list[str], share: float) -> Figures:
+        theirs = contest.in_memory(name, command, share)
         return {
             f"{name}: {CPU}": theirs.cpu_microseconds,
             f"{name}: its CPU / Tidemark's": theirs.cpu_microseconds / ours.cpu_microseconds,
+            **{f"{name}: {step}, µs": cost for step, cost in theirs.step_microseconds.items()},
         }
-
-    def in_memory(name: str, command: list[str], share: float) -> Figures:
-        return cpu(name, contest.in_memory(name, command, share))
 
     def storing(name: str, command: list[str], share: float) -> Figures:
         theirs = contest.storing(name, command, share).messages_a_second
@@ -64,8 +65,8 @@ def _measure(peer: str, bench: Bench, contest: Contest, ours: Result) -> Figures
             return in_memory("Quix Streams", commands.quix_streams(), _QUIX_SHARE)
         case "kafka-streams":
             return in_memory("Kafka Streams", commands.kafka_streams(bench.folder / "peers-classes"), 1)
-        case "floor":
-            return cpu(FLOOR, contest.floor(FLOOR, commands.floor()))
+        case "parts":
+            return in_memory(PARTS, commands.parts(), 1)
         case "faust-storing":
             return storing("Faust to ClickHouse", commands.faust(), _FAUST_SHARE)
         case "quix-storing":

@@ -37,8 +37,8 @@ def faust() -> list[str]:
     return [sys.executable, "-m", "programs.with_faust"]
 
 
-def floor() -> list[str]:
-    return [sys.executable, "-m", "programs.floor"]
+def parts() -> list[str]:
+    return [sys.executable, "-m", "programs.with_parts"]
 
 
 def quix_streams() -> list[str]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -39,6 +39,7 @@ class Result:
     cpu_microseconds: float
     """A message."""
     messages_a_second: float
+    step_microseconds: dict[str, float] = field(default_factory=dict)
 
 
 class _Peer(Process):
@@ -49,15 +50,18 @@ class Contest:
     def __init__(self, bench: Bench, deployment: Deployment) -> None:
         self._bench, self._deployment, self._settings = bench, deployment, deployment.settings
         # The fleet shrinks with the backlog, so that windows fill at any scale.
-        batches = list(fleet_backlog(bench.scaled(MESSAGES), bench.scaled(DEVICES)))
-        self._count = publish(deployment, batches)
-        self._messages = tabulate(batches)
+        self._batches = list(fleet_backlog(bench.scaled(MESSAGES), bench.scaled(DEVICES)))
+        self._count = publish(deployment, self._batches)
+        self._messages = tabulate(self._batches)
 
-    def tidemark(self) -> Result:
-        drained = drain(self._bench, self._deployment, self._count)
-        self._whole_answer.check_views("Tidemark", self._settings)
-        wait_for_merges(self._deployment)
-        return Result(drained.microseconds(drained.worker_seconds), drained.messages / drained.seconds)
+    def one_worker(self) -> Result:
+        return self._tidemark(self._deployment, 1)
+
+    def worker_a_core(self) -> Result:
+        """As many processes as a storing peer has. A topic belongs to one store, so they get a copy."""
+        with self._bench.deployment() as copy:
+            publish(copy, self._batches)
+            return self._tidemark(copy, _CORES)
 
     def in_memory(self, name: str, command: list[str], share: float) -> Result:
         """One process takes a share of the backlog, and stores nothing."""
@@ -65,14 +69,8 @@ class Contest:
         ((folder, report),) = self._run(name, command, job, 1).items()
         answer = self._whole_answer if share == 1 else self._answer_for(name, job, [report])
         answer.check_state(name, report.kept, folder / SERIES)
-        return Result(1e6 * report.cpu_seconds / job.messages, job.messages / report.seconds)
-
-    def floor(self, name: str, command: list[str]) -> Result:
-        """One process only decodes the backlog, which has one record a message."""
-        (report,) = self._run(name, command, self._job(self._count), 1).values()
-        if report.kept != self._count:
-            raise WrongOutput(f"{name} decoded {report.kept} records of {self._count}")
-        return Result(1e6 * report.cpu_seconds / self._count, self._count / report.seconds)
+        steps = {step: 1e6 * seconds / job.messages for step, seconds in report.steps.items()}
+        return Result(1e6 * report.cpu_seconds / job.messages, job.messages / report.seconds, steps)
 
     def storing(self, name: str, command: list[str], share: float) -> Result:
         """A process for each core. Adding their rates means that neither pays for the other's late start."""
@@ -99,6 +97,12 @@ class Contest:
             cpu = cpu_seconds(pid) - cpu_before
             answer.check_views("ClickHouse alone", target.settings)
         return Result(1e6 * cpu / self._count, self._count / seconds)
+
+    def _tidemark(self, deployment: Deployment, workers: int) -> Result:
+        drained = drain(self._bench, deployment, self._count, workers)
+        self._whole_answer.check_views("Tidemark", deployment.settings)
+        wait_for_merges(deployment)
+        return Result(drained.microseconds(drained.worker_seconds), drained.messages / drained.seconds)
 
     @cached_property
     def _whole_answer(self) -> Answer:

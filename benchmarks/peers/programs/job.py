@@ -31,6 +31,8 @@ class Report(msgspec.Struct, frozen=True):
     """Records that were not duplicates."""
     taken: dict[str, int]
     """How many messages were read for each Kafka key."""
+    steps: dict[str, float] = {}
+    """The CPU seconds of each step, if the program meters them."""
 
 
 JOB, REPORT, SERIES = "job.json", "report.json", "series.csv"
@@ -40,3 +42,8 @@ DONE = "the report is written"
 
 def read_job(folder: Path) -> Job:
     return msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
+
+
+def hand_in(folder: Path, report: Report) -> None:
+    (folder / REPORT).write_bytes(msgspec.json.encode(report))
+    print(DONE, flush=True)

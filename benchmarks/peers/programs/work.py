@@ -10,12 +10,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import fastavro
-import msgspec
 from xxhash import xxh3_64_digest
 
 from .device import Device, pack
 from .ingest import Inserter
-from .job import DONE, REPORT, SERIES, Report, read_job
+from .job import SERIES, Report, hand_in, read_job
 
 _HEADER_BYTES = 10
 
@@ -62,9 +61,7 @@ class Work:
         if not self._inserter:
             self._write_series(devices)
         taken = {key.decode(): count for key, count in self._taken.items()}
-        report = Report(seconds, cpu_seconds, self._kept, taken)
-        (self._folder / REPORT).write_bytes(msgspec.json.encode(report))
-        print(DONE, flush=True)
+        hand_in(self._folder, Report(seconds, cpu_seconds, self._kept, taken))
 
     def _start(self) -> None:
         # The collector would otherwise walk the same long-lived objects over and over.
