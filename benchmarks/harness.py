@@ -68,11 +68,11 @@ def publish(deployment: Deployment, batches: Iterable[pa.RecordBatch]) -> int:
 
 
 def wait_for_messages(count: int, *workers: Service) -> None:
-    """Asks the workers, since asking ClickHouse would add to its CPU."""
-    while (
-        sum(each.metric("tidemark_messages_total", "tidemark_dead_letters_total") for each in workers) < count
-    ):
-        time.sleep(0.25)
+    """Asks the workers, since asking ClickHouse would add to its CPU. It asks often only near the end."""
+    started, names = time.monotonic(), ("tidemark_messages_total", "tidemark_dead_letters_total")
+    while (done := sum(worker.metric(*names) for worker in workers)) < count:
+        seconds_left = (time.monotonic() - started) * (count - done) / done if done else 1
+        time.sleep(min(max(seconds_left / 4, 0.05), 1))
 
 
 def wait_for_merges(deployment: Deployment) -> None:

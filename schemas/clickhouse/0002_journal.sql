@@ -27,7 +27,7 @@ PARTITION BY batch
 ORDER BY ()
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_bytes_for_wide_part = '1Gi',
     index_granularity = 1048576, index_granularity_bytes = '1Gi', old_parts_lifetime = 1,
-    default_compression_codec = 'NONE', ratio_of_defaults_for_sparse_serialization = 1;
+    default_compression_codec = 'LZ4', ratio_of_defaults_for_sparse_serialization = 1;
 
 -- Journal rows pass through here, and materialized views take them to every other table. Tables in which a row
 -- would count twice have a flag, which a repair clears for the rows that they hold already.
