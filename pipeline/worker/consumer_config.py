@@ -7,6 +7,9 @@ from pipeline.broker.topics import group_id
 from pipeline.clock import DAY_MS
 from pipeline.settings import Settings, required
 
+# A request that waits on quiet partitions holds up the busy ones, so it waits long only while all are quiet.
+FETCH_WAIT_MS, IDLE_FETCH_WAIT_MS = 100, 500
+
 
 def consumer_arguments(settings: Settings) -> dict[str, Any]:
     session_ms = settings.session_seconds * 1000
@@ -23,7 +26,7 @@ def consumer_arguments(settings: Settings) -> dict[str, Any]:
         "request_timeout_ms": session_ms + 10_000,
         "max_poll_interval_ms": 7 * DAY_MS,  # A worker that waits for ClickHouse does not poll.
         "metadata_max_age_ms": 5000,  # How soon added partitions are noticed.
-        "fetch_max_wait_ms": 100,  # A request that waits on quiet partitions holds up the busy ones.
+        "fetch_max_wait_ms": FETCH_WAIT_MS,
         # A backlog's batch then has many readings of few devices, which fold into fewer rollup rows.
         "max_partition_fetch_bytes": 4 << 20,
         "fetch_max_bytes": 8 << 20,

@@ -32,9 +32,9 @@ from pipeline.broker.topics import MESSAGES, topic_name
 from pipeline.errors import Unavailable
 from pipeline.settings import Settings
 from pipeline.store.checkpoints import Checkpoint
-from pipeline.worker.consumer_config import consumer_arguments
+from pipeline.worker.consumer_config import FETCH_WAIT_MS, IDLE_FETCH_WAIT_MS, consumer_arguments
 from pipeline.worker.fetches import Assignment, Cursor, Fetch
-from pipeline.worker.slicing import slicing_consumer
+from pipeline.worker.slicing import set_fetch_wait, slicing_consumer
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +125,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         behind: dict[Any, bool] = {}
         while (wait := deadline - time.monotonic()) > 0 and not assignment.revoked:
             for place, (piece,) in (await consumer.getmany(timeout_ms=1000 * wait, max_records=1)).items():
+                set_fetch_wait(consumer, FETCH_WAIT_MS)
                 slices.append(piece)
                 behind[place] = piece.end < (consumer.last_stable_offset(place) or 0)
                 if _fill_a_batch(slices, self._settings):
@@ -133,6 +134,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 closes = closes or time.monotonic() + self._settings.batch_seconds / 2
                 trails = trails or time.monotonic() + _TRAILING_SECONDS
                 deadline = closes if any(behind.values()) else trails
+        if not slices:
+            set_fetch_wait(consumer, IDLE_FETCH_WAIT_MS)
         return slices, any(behind.values())
 
     async def raise_group_error(self) -> None:

@@ -1,4 +1,4 @@
-"""An aiokafka consumer that yields slices in place of records. It replaces two of its private classes."""
+"""An aiokafka consumer that yields slices in place of records. It uses private parts, hence the pin."""
 
 from collections.abc import Callable, Iterator
 from struct import Struct
@@ -31,6 +31,10 @@ def slicing_consumer(arguments: dict[str, Any]) -> aiokafka.AIOKafkaConsumer:
     """From then on, every consumer in the process yields slices."""
     fetcher.MemoryRecords, fetcher.PartitionRecords = _Response, _Slices
     return aiokafka.AIOKafkaConsumer(**arguments)
+
+
+def set_fetch_wait(consumer: aiokafka.AIOKafkaConsumer, wait_ms: int) -> None:
+    consumer._fetcher._fetch_max_wait_ms = wait_ms
 
 
 class _Response:
