@@ -44,8 +44,32 @@ CREATE MATERIALIZED VIEW IF NOT EXISTS fill_old_fingerprints TO old_fingerprints
 SELECT org, device, life, ts, revision, fingerprint, length(number_ids) AS numbers, arrived_at
 FROM ingest WHERE kind = 'old_reading';
 
--- In each rollup, `ranked_last` holds a value's bits under its rank: a later time of day wins, then the
--- earlier arrival. `batch` is the newest batch folded in, which tells a repair what is there.
+-- One row a number, on its way to the rollups. `ranked_last` holds the value's bits under its rank: a later
+-- time of day wins, then the earlier arrival.
+CREATE TABLE IF NOT EXISTS ingest_numbers (
+    org String,
+    device String,
+    life UInt32,
+    key_id UInt32,
+    minute DateTime('UTC'),
+    value Float64,
+    ranked_last UInt128,
+    batch UInt64,
+    to_minutes Bool,
+    to_hours Bool,
+    to_days Bool
+) ENGINE = Null;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS fill_ingest_numbers TO ingest_numbers AS
+SELECT org, device, life, key_id, minute, value, bitOr(rank, toUInt128(reinterpretAsUInt64(value))) AS ranked_last,
+    batch, to_minutes, to_hours, to_days
+FROM (
+    SELECT *, toStartOfMinute(ts) AS minute,
+        bitShiftLeft(toUInt128(toUnixTimestamp64Milli(ts) % 86400000 * 4294967296 + bitNot(revision)), 64) AS rank
+    FROM ingest WHERE to_minutes OR to_hours OR to_days
+) ARRAY JOIN number_ids AS key_id, number_values AS value;
+
+-- In each rollup, `batch` is the newest batch folded in, which tells a repair what is there.
 -- Buckets that still fill are merged again and again, so they get the cheap codec until they have settled.
 CREATE TABLE IF NOT EXISTS minutes (
     org String,
@@ -67,13 +91,9 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
     materialize_ttl_recalculate_only = 1;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_minutes TO minutes AS
-SELECT org, device, life, key_id, bucket AS ts, value AS total, 1 AS points, value AS low, value AS high,
-    bitOr(rank, toUInt128(reinterpretAsUInt64(value))) AS ranked_last, batch
-FROM (
-    SELECT org, device, life, batch, number_ids, number_values, toStartOfMinute(ts) AS bucket,
-        bitShiftLeft(toUInt128(toUnixTimestamp64Milli(ts) % 86400000 * 4294967296 + bitNot(revision)), 64) AS rank
-    FROM ingest WHERE to_minutes
-) ARRAY JOIN number_ids AS key_id, number_values AS value;
+SELECT org, device, life, key_id, minute AS ts,
+    value AS total, 1 AS points, value AS low, value AS high, ranked_last, batch
+FROM ingest_numbers WHERE to_minutes;
 
 -- By the quarter, since a read pays for each part, and a year of hours is the longest that is common.
 CREATE TABLE IF NOT EXISTS hours (
@@ -96,13 +116,9 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
     materialize_ttl_recalculate_only = 1;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_hours TO hours AS
-SELECT org, device, life, key_id, bucket AS ts, value AS total, 1 AS points, value AS low, value AS high,
-    bitOr(rank, toUInt128(reinterpretAsUInt64(value))) AS ranked_last, batch
-FROM (
-    SELECT org, device, life, batch, number_ids, number_values, toStartOfHour(ts) AS bucket,
-        bitShiftLeft(toUInt128(toUnixTimestamp64Milli(ts) % 86400000 * 4294967296 + bitNot(revision)), 64) AS rank
-    FROM ingest WHERE to_hours
-) ARRAY JOIN number_ids AS key_id, number_values AS value;
+SELECT org, device, life, key_id, toStartOfHour(minute) AS ts,
+    value AS total, 1 AS points, value AS low, value AS high, ranked_last, batch
+FROM ingest_numbers WHERE to_hours;
 
 CREATE TABLE IF NOT EXISTS days (
     org String,
@@ -124,10 +140,6 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
     materialize_ttl_recalculate_only = 1;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS fill_days TO days AS
-SELECT org, device, life, key_id, bucket AS ts, value AS total, 1 AS points, value AS low, value AS high,
-    bitOr(rank, toUInt128(reinterpretAsUInt64(value))) AS ranked_last, batch
-FROM (
-    SELECT org, device, life, batch, number_ids, number_values, toStartOfDay(ts) AS bucket,
-        bitShiftLeft(toUInt128(toUnixTimestamp64Milli(ts) % 86400000 * 4294967296 + bitNot(revision)), 64) AS rank
-    FROM ingest WHERE to_days
-) ARRAY JOIN number_ids AS key_id, number_values AS value;
+SELECT org, device, life, key_id, toStartOfDay(minute) AS ts,
+    value AS total, 1 AS points, value AS low, value AS high, ranked_last, batch
+FROM ingest_numbers WHERE to_days;

@@ -46,6 +46,25 @@ def test_filters_reach_the_index(filled, view):
         assert rows_to_read("ts < now() - INTERVAL 10 DAY") == 0
 
 
+def test_a_large_batch_makes_one_part_in_each_table(deployment):
+    """A repair relies on it. ClickHouse would start a new part after about a million rows."""
+    tables, values, ts = (
+        ("raw", "minutes", "hours", "days"),
+        {f"{key:x}": 1.0 for key in range(200)},
+        now_ms(),
+    )
+    for table in tables:
+        deployment.store.execute(f"SYSTEM STOP MERGES {table}")
+    with deployment.producer() as producer:
+        for device in range(6000):
+            producer.send(f"pump-{device}", values, ts)
+    deployment.start_worker(batch_seconds=10)
+    deployment.drain()
+    for table in tables:
+        parts = deployment.rows(f"SELECT count() AS rows FROM {table} GROUP BY _part")
+        assert parts == [{"rows": 6000 if table == "raw" else 1_200_000}]
+
+
 def test_migrate_previews_and_repeats_and_a_newer_schema_is_refused(deployment):
     elsewhere = deployment.variables["clickhouse"] + "_new"
     preview = deployment.run("migrate", "--dry-run", clickhouse=elsewhere)
