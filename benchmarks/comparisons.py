@@ -33,6 +33,11 @@ def drained(bench: Bench, fill: Callable[[Deployment], int], **settings: object)
         return drain(bench, deployment, fill(deployment), **settings)
 
 
+def warm_up(bench: Bench) -> None:
+    """New servers are slow at first, which would count against whatever is measured first."""
+    drained(bench, with_flow("", fleet_backlog(bench.scaled(READINGS))))
+
+
 def with_flow(source: str, batches: Iterable[pa.RecordBatch]) -> Callable[[Deployment], int]:
     def fill(deployment: Deployment) -> int:
         if source:
@@ -54,6 +59,7 @@ def with_orgs(count: int, batches: Iterable[pa.RecordBatch]) -> Callable[[Deploy
 
 def state_manager(bench: Bench) -> Figures:
     """The whole system's CPU a message, with windows and with a forgetTime that keeps every reading out."""
+    warm_up(bench)
     readings = bench.scaled(MESSAGES)
     without = drained(bench, with_flow("", fleet_backlog(readings, age_seconds=2)), forget_time=1)
     with bench.deployment() as deployment:
@@ -77,6 +83,7 @@ def flows(bench: Bench) -> Figures:
         result = drained(bench, fill)
         return result.microseconds(result.worker_seconds)
 
+    warm_up(bench)
     default = worker(with_flow("", fleet_backlog(readings)))
     return {
         "default flow, µs": default,
@@ -111,6 +118,7 @@ def hostile(bench: Bench) -> Figures:
         result = drained(bench, fill)
         return result.messages / result.seconds
 
+    warm_up(bench)
     clean = speed()
     return {
         "clean, messages a second": clean,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.comparisons import drained, with_flow, with_orgs
+from benchmarks.comparisons import drained, warm_up, with_flow, with_orgs
 from benchmarks.harness import Bench, Figures
 from benchmarks.steady import live
 from benchmarks.traffic import DEVICES, SPAN_SECONDS, fleet_backlog
@@ -18,6 +18,7 @@ _WEEK_SECONDS = 7 * 86_400
 
 
 def run(bench: Bench) -> Figures:
+    warm_up(bench)
     readings = bench.scaled(_READINGS)
     standard = drained(bench, with_flow("", fleet_backlog(readings)))
     one_key = drained(bench, with_flow("", _made_up(readings, numbers=1)))

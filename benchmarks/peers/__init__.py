@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from benchmarks.comparisons import warm_up
 from benchmarks.harness import Bench, Figures
 from benchmarks.peers import commands
 from benchmarks.peers.contest import Contest, Result
@@ -28,6 +29,7 @@ def run(bench: Bench, peers: Collection[str] = PEERS) -> Figures:
     waiting = {"group.initial.rebalance.delay.ms": 3000}
     with KafkaServer(bench.folder / "peers-kafka", properties=waiting) as kafka:
         bench = replace(bench, kafka=kafka)
+        warm_up(bench)
         with bench.deployment() as deployment:
             contest = Contest(bench, deployment)
             one, both = contest.one_worker(), contest.worker_a_core()

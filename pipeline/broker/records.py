@@ -1,8 +1,10 @@
 """Kafka's records as columns. Its clients would make a Python object of each."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -14,7 +16,7 @@ from pipeline.messages.avro_arrays import ArrayReader
 _RECORDS = ArrayReader("string")
 
 
-class Batch(NamedTuple):
+class Batch(msgspec.Struct, gc=False):
     """A record batch of Kafka's format 2, decompressed. The broker checked its records when it took them."""
 
     base_offset: int
@@ -32,7 +34,10 @@ class Messages(NamedTuple):
 
 def messages_of(batches: Sequence[Batch], starts: Ints) -> tuple[Ints, Messages]:
     """The messages from each batch's start offset on, and the batch that each is in."""
-    base_offset, appended_ms, counts = np.array([batch[:3] for batch in batches], np.int64).reshape(-1, 3).T
+    base_offset, appended_ms, counts = (
+        np.fromiter(map(attrgetter(name), batches), np.int64)
+        for name in ("base_offset", "appended_ms", "messages")
+    )
     records = _RECORDS.read(int(counts.sum()), [batch.records for batch in batches])
     _, bounds, data = records.buffers()
     fields = _Fields(np.frombuffer(data, np.uint8), np.frombuffer(bounds, np.int32, len(records)))

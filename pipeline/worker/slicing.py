@@ -24,7 +24,8 @@ _DECOMPRESS: dict[int, Callable[[memoryview], bytes]] = {
     Format.CODEC_ZSTD: codec.zstd_decode,
 }
 _HEADER: Struct = Format.HEADER_STRUCT
-_LENGTH_END: int = Format.AFTER_LEN_OFFSET
+_RECORDS_START = _HEADER.size - Format.ATTRIBUTES_OFFSET
+_OF_A_TRANSACTION = Format.TRANSACTIONAL_MASK | Format.CONTROL_MASK
 
 
 def slicing_consumer(arguments: dict[str, Any]) -> aiokafka.AIOKafkaConsumer:
@@ -41,50 +42,53 @@ class _Response:
     """A partition's part of a response: record batches, of which the last may be cut short."""
 
     def __init__(self, data: bytes) -> None:
-        self._rest = memoryview(data)
+        self._data = memoryview(data)
 
     def size_in_bytes(self) -> int:
-        return len(self._rest)
+        return len(self._data)
 
     def has_next(self) -> bool:
-        return self._next_size() <= len(self._rest)
+        return any(self.batches())
 
-    def next_batch(self) -> memoryview:
-        size = self._next_size()
-        batch, self._rest = self._rest[:size], self._rest[size:]
-        return batch
-
-    def _next_size(self) -> int:
-        return max(_LENGTH_END + int.from_bytes(self._rest[_LENGTH_END - 4 : _LENGTH_END]), _HEADER.size)
+    def batches(self) -> Iterator[tuple[tuple[int, ...], memoryview]]:
+        """Each one's header, and the bytes that its checksum covers."""
+        data, start = self._data, 0
+        while start + _HEADER.size <= len(data):
+            header = _HEADER.unpack_from(data, start)
+            if (end := start + Format.AFTER_LEN_OFFSET + header[1]) > len(data):
+                return
+            yield header, data[start + Format.ATTRIBUTES_OFFSET : end]
+            start = end
 
 
 class _Slices(fetcher.PartitionRecords):  # type: ignore[misc]
     next_fetch_offset: int
 
     def _unpack_records(self) -> Iterator[Slice]:
-        while self._records.has_next():
-            yield self._next_slice()
+        unread = self._records.batches()
+        while (piece := self._next_slice(unread)).end > piece.start:
+            yield piece
 
-    def _next_slice(self) -> Slice:
+    def _next_slice(self, unread: Iterator[tuple[tuple[int, ...], memoryview]]) -> Slice:
         start, newest_ms, messages, size = self.next_fetch_offset, 0, 0, 0
         batches = []
-        while size < _MAX_SLICE_BYTES and self._records.has_next():
-            data = self._records.next_batch()
-            # Under LogAppendTime, a batch's latest timestamp is that of every record in it.
-            base, _, _, _, crc, flags, last, _, ms, producer, _, _, count = _HEADER.unpack_from(data)
-            if calc_crc32c(data[Format.ATTRIBUTES_OFFSET :]) != crc:
+        # Under LogAppendTime, a batch's latest timestamp is that of every record in it.
+        for (base, _, _, _, crc, flags, last, _, ms, producer, _, _, count), data in unread:
+            if calc_crc32c(data) != crc:
                 raise CorruptRecordException(f"invalid CRC in {self._tp}")
-            if self._holds_messages(base, flags, producer):
-                records = _DECOMPRESS[flags & Format.CODEC_MASK](data[_HEADER.size :])
+            if not flags & _OF_A_TRANSACTION or self._is_committed(base, flags, producer):
+                records = _DECOMPRESS[flags & Format.CODEC_MASK](data[_RECORDS_START:])
                 batches.append(Batch(base, ms, count, records))
                 messages, size = messages + count, size + len(records)
             newest_ms, self.next_fetch_offset = max(newest_ms, ms), base + last + 1
+            if size >= _MAX_SLICE_BYTES:
+                break
         return Slice(self._tp.partition, start, self.next_fetch_offset, newest_ms, batches, messages, size)
 
-    def _holds_messages(self, base_offset: int, flags: int, producer: int) -> bool:
-        """False for transaction markers and for what an aborted transaction wrote."""
+    def _is_committed(self, base_offset: int, flags: int, producer: int) -> bool:
+        """False for what an aborted transaction wrote, and for the marker that ends any."""
         self._consume_aborted_up_to(base_offset)
         if flags & Format.CONTROL_MASK:
             self._aborted_producers.discard(producer)
             return False
-        return not (flags & Format.TRANSACTIONAL_MASK and producer in self._aborted_producers)
+        return producer not in self._aborted_producers

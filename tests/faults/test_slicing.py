@@ -123,6 +123,7 @@ def test_a_batch_that_was_damaged_on_its_way_is_not_read():
 
 
 def test_a_batch_that_is_cut_short_waits_for_the_next_fetch():
-    first, second = batch_of(b"first"), batch_of(b"second")
+    first, second = batch_of(b"first"), (1).to_bytes(8) + batch_of(b"second")[8:]
     for size in range(len(second)):
         assert values_of(list(unpacked(first + second[:size]))) == [b"first"]
+    assert values_of(list(unpacked(first + second))) == [b"first", b"second"]

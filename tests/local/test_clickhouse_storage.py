@@ -10,7 +10,7 @@ import pytest
 
 from pipeline.errors import Refused, Unavailable
 from pipeline.local.clickhouse import ClickHouseServer
-from tests.local.waiting import eventually
+from tests.support.deployment import eventually
 
 PARTS = "SELECT count() FROM system.parts WHERE database = currentDatabase()"
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from clickhouse_connect.driver.exceptions import DatabaseError
 
-from tests.local.waiting import eventually
+from tests.support.deployment import eventually
 
 ROWS = [(1, "a\n\nb; FORMAT CSV"), (2, "sıcaklık")]
 ONE_PART = dict.fromkeys(("max_insert_block_size", "min_insert_block_size_rows"), 10**8) | {

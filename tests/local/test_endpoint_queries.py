@@ -14,7 +14,7 @@ import pytest
 from clickhouse_connect.driver.exceptions import DatabaseError, StreamFailureError
 from clickhouse_connect.driver.external import ExternalData
 
-from tests.local.waiting import eventually
+from tests.support.deployment import eventually
 
 AWKWARD = [
     "",
@@ -195,7 +195,7 @@ def test_large_result_streams_in_flat_memory_and_stops_with_its_reader(clickhous
                 break
     assert received > 600 * 2**20
     running = "SELECT count() FROM system.processes WHERE Settings['log_comment'] = 'endless'"
-    eventually(lambda: not client.command(running), timeout_seconds=20)
+    eventually(lambda: not client.command(running), seconds=20)
 
 
 def test_late_failure_never_looks_like_a_whole_result(client, http):

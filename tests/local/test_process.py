@@ -8,7 +8,8 @@ import pytest
 from pipeline.errors import Unavailable
 from pipeline.local.process import LOG_BYTES, Process
 from pipeline.local.supervisor import supervising
-from tests.local.waiting import eventually, gone
+from tests.local.processes import gone
+from tests.support.deployment import eventually
 
 PARENT = """
 import pathlib, sys, time
@@ -36,7 +37,7 @@ def test_children_and_theirs_die_with_a_killed_parent(tmp_path, frozen):
             child.send_signal(signal.SIGSTOP)
         parent.kill()
     assert len(family) == 3
-    eventually(lambda: all(map(gone, family)), timeout_seconds=10)
+    eventually(lambda: all(map(gone, family)), seconds=10)
 
 
 def test_stop_kills_what_ignores_it(tmp_path):

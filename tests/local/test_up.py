@@ -14,7 +14,8 @@ import psutil
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from tests.local.waiting import eventually, gone
+from tests.local.processes import gone
+from tests.support.deployment import eventually
 
 WITHOUT_EXTRA = """
 import sys
@@ -45,7 +46,7 @@ class Up:
         return text in said
 
     def ready(self):
-        eventually(lambda: self.says("Tidemark is ready"), timeout_seconds=180)
+        eventually(lambda: self.says("Tidemark is ready"), seconds=180)
         self.env = dict(line.split("=", 1) for line in (self.data / "env").read_text().splitlines())
         return self
 
@@ -57,13 +58,13 @@ class Up:
         self.says("")
         self.process.send_signal(number)
         status = self.process.wait(90)
-        eventually(lambda: all(map(gone, self.family)), timeout_seconds=10)
+        eventually(lambda: all(map(gone, self.family)), seconds=10)
         return status
 
     def refusal(self):
         eventually(lambda: self.says("tidemark: "))
         assert self.process.wait(60) in (1, 2)
-        eventually(lambda: all(map(gone, self.family)), timeout_seconds=10)
+        eventually(lambda: all(map(gone, self.family)), seconds=10)
         (line,) = self.output.read_text().splitlines()
         return line
 
