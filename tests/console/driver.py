@@ -52,10 +52,7 @@ class Console:
 
     def misdate(self, device, *timestamps):
         """Make dead letters. They go through Kafka, since the gateway would refuse them."""
-        with self.site.producer(self.org) as producer:
-            for ts in timestamps:
-                producer.send(device, {"lost": 1}, ts)
-        self.site.drain()
+        self.site.send([(device, ts, {"lost": 1}) for ts in timestamps], self.org)
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)

@@ -1,6 +1,5 @@
 """`tidemark demo`, run as a user runs it."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -10,10 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.deployment import eventually
+from tests.support.system import plain_environment
 
 # It never ends, as a browser does not.
 BROWSER = '#!/bin/sh\necho $$ "$1" > "$0.tmp" && mv "$0.tmp" "$0.opened" && exec sleep 600\n'
-ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("TIDEMARK_")}
+ENVIRONMENT = plain_environment()
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """kill -9 of `tidemark up` itself, which takes Kafka, ClickHouse and the workers with it."""
 
-import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from pipeline.errors import Refused
 from pipeline.local.ports import free_port, require_free
 from tests.faults.load import Load
 from tests.faults.rig import SETTINGS, Rig, soon
+from tests.support.system import plain_environment
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -20,11 +20,10 @@ pytestmark = pytest.mark.timeout(900)
 def up(folder, ports, meanwhile=lambda: None):
     """Gives the process and its variables."""
     (folder / "env").unlink(missing_ok=True)
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TIDEMARK_")}
     settings = {f"TIDEMARK_{name.upper()}": str(value) for name, value in SETTINGS.items()}
     options = [f"--{name}={value}" for name, value in (ports | {"data": folder}).items()]
     with subprocess.Popen(
-        [sys.executable, "-m", "pipeline", "up", *options], env=inherited | settings
+        [sys.executable, "-m", "pipeline", "up", *options], env=plain_environment() | settings
     ) as stack:
         try:
             soon(lambda: meanwhile() or True, "ClickHouse")

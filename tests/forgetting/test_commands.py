@@ -6,16 +6,9 @@ from pipeline.clock import now_ms
 from tests.support.api import client_of, device_path, new_key, new_org, ok
 
 
-def send(stack, org, device, *readings):
-    with stack.producer(org) as producer:
-        for ts, values in readings:
-            producer.send(device, values, ts)
-    stack.drain()
-
-
 def test_recent_comes_from_the_owners_memory_by_key_and_oldest_first(stack, api):
     ts, path = now_ms(), device_path("default", "hall/3") + "/recent"
-    send(stack, "default", "hall/3", (ts, {"flow": 2.5, "mode": "007"}), (ts - 1, {"flow": 21, "on": True}))
+    stack.send([("hall/3", ts, {"flow": 2.5, "mode": "007"}), ("hall/3", ts - 1, {"flow": 21, "on": True})])
     flow = [{"ts": ts - 1, "value": 21}, {"ts": ts, "value": 2.5}]
     answer = api.get(path)
     assert answer.headers["Tidemark-Source"] == "memory"
@@ -38,7 +31,7 @@ def test_recent_comes_from_the_owners_memory_by_key_and_oldest_first(stack, api)
 
 def test_deleting_needs_the_manage_scope_and_hides_the_device_at_once(stack, api):
     path = device_path(org := new_org(api), "pump")
-    send(stack, org, "pump", (now_ms(), {"flow": 1}))
+    stack.send([("pump", now_ms(), {"flow": 1})], org)
     with client_of(stack.server, new_key(api, org, "read")) as reader:
         ok(reader.delete(path), 403)
         ok(reader.get(f"{path}/deletion"), 404)
@@ -49,7 +42,7 @@ def test_deleting_needs_the_manage_scope_and_hides_the_device_at_once(stack, api
 
 
 def test_the_delete_command_asks_first_and_follows_the_purge(stack, api):
-    send(stack, "default", "valve", (now_ms(), {"open": True}))
+    stack.send([("valve", now_ms(), {"open": True})])
     assert stack.run("device", "delete", "valve", stdin="n\n").returncode == 2
     ok(api.get(device_path("default", "valve")))
     run = stack.run("device", "delete", "valve", stdin="y\n")

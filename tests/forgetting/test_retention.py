@@ -148,10 +148,7 @@ def test_levels_give_rows_bytes_and_the_oldest_reading(deployment):
 
 
 def send(stack, org, *readings):
-    with stack.producer(org) as producer:
-        for ts, value in readings:
-            producer.send("pump", {"flow": value}, ts)
-    stack.drain()
+    stack.send([("pump", ts, {"flow": value}) for ts, value in readings], org)
 
 
 def totals(stack, view, org):

@@ -18,13 +18,6 @@ from tests.support.deployment import eventually
 ERASED = "tidemark_erased_events_total"
 
 
-def send(deployment, readings):
-    with deployment.producer() as producer:
-        for device, ts, values in readings:
-            producer.send(device, values, ts)
-    deployment.drain()
-
-
 def from_memory(deployment, device):
     def answer():
         windows, source = served(deployment, device)
@@ -43,9 +36,9 @@ def test_memory_and_the_view_hold_the_newest_of_every_type(stack):
     start = now_ms() - 60_000
     odd = {"text": "007", "flag": True, "json": {"a": [1]}, "big": 2**60}
     busy = [("pump", start + n, {"flow": n, "heat": n / 2}) for n in range(1, 101)]
-    send(stack, [("pump", start, odd), *busy])
+    stack.send([("pump", start, odd), *busy])
     late, expired, corrected = start + 5, start - 3_600_000, start + 100
-    send(stack, [busy[-1], *(("pump", ts, {"flow": "x"}) for ts in (late, expired, corrected))])
+    stack.send([busy[-1], *(("pump", ts, {"flow": "x"}) for ts in (late, expired, corrected))])
     expected = {key: [(start, value)] for key, value in odd.items()} | {
         "flow": [*((start + n, n) for n in range(72, 101)), (corrected, "x")],
         "heat": [(start + n, n / 2) for n in range(71, 101)],
@@ -57,7 +50,7 @@ def test_memory_and_the_view_hold_the_newest_of_every_type(stack):
 
 
 def test_a_worker_answers_only_a_signed_request_under_its_own_claim(stack):
-    send(stack, [("valve", now_ms(), {"open": True})])
+    stack.send([("valve", now_ms(), {"open": True})])
     state = stack.control.sync()
     epoch = state.owners[home_of(state, "default/valve")].epoch
     stranger = Settings(clickhouse="http://default:guess@127.0.0.1:1/x")
@@ -80,7 +73,7 @@ def test_windows_are_the_same_after_a_rebalance_a_freeze_and_kill_9(deployment):
             (device, start + next(times), {chance.choice("abc"): chance.choice([chance.random(), device])})
             for device in active * 8
         ]
-        send(deployment, readings)
+        deployment.send(readings)
         for device, ts, values in readings:
             for key, value in values.items():
                 model[device][key] = sorted([*model[device].get(key, []), (ts, value)])[-4:]
@@ -117,12 +110,12 @@ def test_windows_are_the_same_after_a_rebalance_a_freeze_and_kill_9(deployment):
 def test_the_database_is_cut_by_count_only_on_an_insert_once_the_period_has_passed(deployment):
     worker = deployment.start_worker(max_data=3, forget_period=5)
     start = now_ms()
-    send(deployment, [("pump", start, {"rare": 1})])
+    deployment.send([("pump", start, {"rare": 1})])
     eventually(lambda: count(deployment, "window_checks"))
-    send(deployment, [("pump", start + n, {"busy": n}) for n in range(1, 11)])
+    deployment.send([("pump", start + n, {"busy": n}) for n in range(1, 11)])
     time.sleep(6)
     assert events_on_disk(deployment, "pump") == {"rare": 1, "busy": 10}
-    send(deployment, [("another", start, {"busy": 1})])
+    deployment.send([("another", start, {"busy": 1})])
     eventually(lambda: worker.metric(ERASED, place="database", by="count") == 7)
     assert events_on_disk(deployment, "pump") == {"rare": 1, "busy": 3}
 
@@ -130,7 +123,7 @@ def test_the_database_is_cut_by_count_only_on_an_insert_once_the_period_has_pass
 def test_the_collector_empties_the_table_and_memory_without_traffic(deployment):
     worker = deployment.start_worker(forget_time=5, forget_period=1)
     now = now_ms()
-    send(deployment, [("pump", now, {"flow": 1, "state": "on"}), ("pump", now - 60_000, {"flow": 0})])
+    deployment.send([("pump", now, {"flow": 1, "state": "on"}), ("pump", now - 60_000, {"flow": 0})])
     eventually(lambda: worker.metric("tidemark_window_series") == 2)
     assert events_on_disk(deployment, "pump") == {"flow": 1, "state": 1}
     for place in ("memory", "database"):
@@ -139,7 +132,7 @@ def test_the_collector_empties_the_table_and_memory_without_traffic(deployment):
     assert worker.metric("tidemark_collector_last_success_timestamp_seconds") > now / 1000
 
     # The device has left memory, and is met again as after a restart.
-    send(deployment, [("pump", now, {"flow": 1, "state": "on"}), ("pump", now - 1, {"flow": 7})])
+    deployment.send([("pump", now, {"flow": 1, "state": "on"}), ("pump", now - 1, {"flow": 7})])
     assert count(deployment, "messages") == 3
     assert deployment.rows("SELECT number FROM latest WHERE key = 'flow'") == [{"number": 1}]
 

@@ -1,8 +1,11 @@
-"""Read a small file, and give the result in plain Python."""
+"""Make and read small files, and give the result in plain Python."""
 
+import io
 import json
 from datetime import UTC, datetime
 from types import SimpleNamespace
+
+import fastavro
 
 from pipeline.ingest.files.options import Options
 from pipeline.ingest.files.reader import read_file
@@ -11,6 +14,11 @@ from pipeline.ingest.files.reader import read_file
 def ms(moment):
     """Epoch milliseconds of an ISO time in UTC."""
     return round(datetime.fromisoformat(moment).replace(tzinfo=UTC).timestamp() * 1000)
+
+
+def avro(schema, records, codec="null"):
+    fastavro.writer(file := io.BytesIO(), schema, records, codec, sync_interval=500)
+    return file.getvalue()
 
 
 def read(path, retention_days=None, **options):

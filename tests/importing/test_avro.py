@@ -1,22 +1,16 @@
 """Avro container files of every type, which are decoded a block at a time."""
 
-import io
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from uuid import UUID
 
-import fastavro
 import pytest
 
 from pipeline.errors import Refused
+from tests.importing.reading import avro
 from tests.writers.schemas import array_of, map_of, message, record_type, variant
 
 T = 1_709_287_200_000
-
-
-def avro(schema, records, codec="null"):
-    fastavro.writer(file := io.BytesIO(), schema, records, codec, sync_interval=500)
-    return file.getvalue()
 
 
 def logical(kind, name, /, **more):

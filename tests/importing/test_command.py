@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pytest
 from pipeline.clock import DAY_MS, now_ms
 from pipeline.control.events import CreateOrg, Org
 from pipeline.local.ports import free_port
+from tests.support.system import plain_environment
 
 START = now_ms() // 1000 * 1000 - DAY_MS
 
@@ -106,7 +106,7 @@ def test_without_a_worker_it_says_so_and_can_be_interrupted_and_run_again(deploy
 
 
 def test_a_dry_run_needs_no_store(tmp_path):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("TIDEMARK_")}
+    environment = plain_environment()
     environment |= {"TIDEMARK_DATA": str(tmp_path), "PYTHONIOENCODING": "ascii"}
     (path := tmp_path / "a.csv").write_text("time,sıcaklık\n2024-03-01 10:00,1\n", "utf-8")
     command = [sys.executable, "-m", "pipeline", "import", path, "--device", "d", "--dry-run"]

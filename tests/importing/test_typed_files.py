@@ -5,7 +5,6 @@ import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
-import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,6 +12,7 @@ import pytest
 from pipeline.errors import Refused
 from pipeline.messages import wire
 from pipeline.messages.values import record_of
+from tests.importing.reading import avro
 
 T = 1_709_287_200_000
 EXPORTED = [
@@ -24,11 +24,6 @@ EXPORTED = [
 
 def parquet(columns):
     pq.write_table(pa.table(columns), file := io.BytesIO())
-    return file.getvalue()
-
-
-def avro(schema, records):
-    fastavro.writer(file := io.BytesIO(), schema, records, codec="deflate")
     return file.getvalue()
 
 

@@ -21,10 +21,7 @@ def new_device():
 
 def send(deployment, device, *readings, org="default", **options):
     """Each reading is milliseconds after `T0`, and values. Returns once they are committed."""
-    with deployment.producer(org) as producer:
-        for after_ms, values in readings:
-            producer.send(device, values, T0 + after_ms, **options)
-    deployment.drain()
+    deployment.send([(device, T0 + after_ms, values) for after_ms, values in readings], org, **options)
 
 
 class Stream:

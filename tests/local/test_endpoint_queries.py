@@ -1,6 +1,5 @@
 import io
 import json
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -15,6 +14,7 @@ from clickhouse_connect.driver.exceptions import DatabaseError, StreamFailureErr
 from clickhouse_connect.driver.external import ExternalData
 
 from tests.support.deployment import eventually
+from tests.support.system import need
 
 AWKWARD = [
     "",
@@ -58,11 +58,10 @@ def test_password_is_on_no_command_line_and_in_no_log(clickhouse_server, http):
     assert password not in clickhouse_server.log.read_text()
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_curl(clickhouse_server, database, client):
     def curl(body):
         url = f"{clickhouse_server.url_for('')}?database={database}"
-        command = ["curl", "--silent", "--fail", "--noproxy", "*", "--data-binary", "@-", url]
+        command = [need("curl"), "--silent", "--fail", "--noproxy", "*", "--data-binary", "@-", url]
         return subprocess.run(command, input=body, capture_output=True, check=True).stdout
 
     curl(b"INSERT INTO t FORMAT CSV\n" + b"1,a\n" * 500_000)

@@ -55,6 +55,12 @@ def test_a_newer_schema_is_refused(deployment, command):
     refused = deployment.run(command, *(["--port", 0] if command == "serve" else []))
     assert refused.returncode == 2
     assert "at migration 9999" in refused.stderr
+    assert "upgrade Tidemark" in refused.stderr
+
+
+def test_a_worker_refuses_a_store_that_was_never_migrated(stack, new):
+    refused = stack.run("worker", clickhouse=new["clickhouse"])
+    assert (refused.returncode, "run `tidemark migrate`" in refused.stderr) == (2, True)
 
 
 def test_a_running_api_stays_ready_through_the_next_migration(deployment):

@@ -65,21 +65,6 @@ def test_a_large_batch_makes_one_part_in_each_table(deployment):
         assert parts == [{"rows": 6000 if table == "raw" else 1_200_000}]
 
 
-def test_migrate_previews_and_repeats_and_a_newer_schema_is_refused(deployment):
-    elsewhere = deployment.variables["clickhouse"] + "_new"
-    preview = deployment.run("migrate", "--dry-run", clickhouse=elsewhere)
-    assert "CREATE MATERIALIZED VIEW" in preview.stdout
-    assert not deployment.rows("SELECT 1 FROM system.databases WHERE name = currentDatabase() || '_new'")
-    refused = deployment.run("worker", clickhouse=elsewhere)
-    assert (refused.returncode, "run `tidemark migrate`" in refused.stderr) == (2, True)
-
-    assert deployment.run("migrate").stdout == "Topics and tables are up to date.\n"
-    deployment.store.execute("INSERT INTO migrations (number, name) SELECT 9999, 'later'")
-    for command in ("migrate", "worker"):
-        refused = deployment.run(command)
-        assert (refused.returncode, "upgrade Tidemark" in refused.stderr) == (2, True)
-
-
 def test_a_worker_refuses_a_topic_that_trusts_senders_clocks(deployment):
     entry = ConfigEntry("message.timestamp.type", "CreateTime", incremental_operation=AlterConfigOpType.SET)
     topic = ConfigResource("topic", deployment.topic(), incremental_configs=[entry])

@@ -1,6 +1,5 @@
 """A Tidemark of one test's own: its topics and database on the shared servers, and real worker processes."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -23,6 +22,7 @@ from pipeline.local.ports import free_port
 from pipeline.settings import Settings
 from pipeline.store.checkpoints import load_checkpoints
 from pipeline.store.clickhouse import Store
+from tests.support.system import plain_environment
 
 _HTTP = httpx.Client(trust_env=False, timeout=30)
 
@@ -87,8 +87,7 @@ class Deployment:
         self.admin = AdminClient(client_config(self.settings))
 
     def environment(self, **settings):
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TIDEMARK_")}
-        return inherited | {
+        return plain_environment() | {
             f"TIDEMARK_{name.upper()}": str(value) for name, value in (self.variables | settings).items()
         }
 
@@ -126,6 +125,13 @@ class Deployment:
 
     def producer(self, org="default"):
         return Producer(org=org, settings=self.settings)
+
+    def send(self, readings, org="default", **options):
+        """Each reading is a device, a timestamp and values. Returns once they are committed."""
+        with self.producer(org) as producer:
+            for device, ts, values in readings:
+                producer.send(device, values, ts, **options)
+        self.drain()
 
     def topic(self, topic=MESSAGES):
         return topic_name(self.settings, topic)

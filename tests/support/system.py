@@ -1,9 +1,14 @@
-"""Programs that come from the system's packages, which `make test` does not install."""
+"""What tests take from the machine: its environment, and programs that `make test` does not install."""
 
 import os
 import shutil
 
 import pytest
+
+
+def plain_environment():
+    """Without the settings of a Tidemark that the user runs."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("TIDEMARK_")}
 
 
 def need(program):
