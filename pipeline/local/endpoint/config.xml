@@ -6,8 +6,10 @@
     </logger>
     <!-- chDB's two threads leave merges waiting behind other tables' housekeeping. -->
     <background_schedule_pool_size>16</background_schedule_pool_size>
-    <!-- Merging twenty batches at once, and not five, rewrites each row fewer times. -->
     <merge_tree>
+        <!-- A batch's part is then one file to write and to sync, and not a dozen. -->
+        <min_bytes_for_full_part_storage>67108864</min_bytes_for_full_part_storage>
+        <!-- Merging twenty batches at once, and not five, rewrites each row fewer times. -->
         <merge_selector_small_parts_min_count>20</merge_selector_small_parts_min_count>
         <merge_selector_small_parts_threshold>67108864</merge_selector_small_parts_threshold>
         <merge_selector_small_parts_max_age>60</merge_selector_small_parts_max_age>
