@@ -60,7 +60,7 @@ def stable_order(codes: Ints) -> Ints:
 
 
 def order_by_time(group: Ints, ts: Ints) -> Ints:
-    """A stable argsort by group and then by timestamp, for up to 2^21 groups."""
+    """A stable argsort by group and then by timestamp, for up to 2^21 groups over a century."""
     since = ts - ts.min(initial=np.iinfo(np.int64).max)
     return stable_order(group * (since.max(initial=0) + 1) + since)
 

@@ -16,6 +16,7 @@ from pipeline.broker.records import Batch
 
 # After decompression, which can give any multiple of what was fetched.
 _MAX_SLICE_BYTES = 4 << 20
+_LEAST_MESSAGE_BYTES = 32  # Even an empty message fills a row in many columns.
 _DECOMPRESS: dict[int, Callable[[memoryview], bytes]] = {
     Format.CODEC_NONE: bytes,
     Format.CODEC_GZIP: codec.gzip_decode,
@@ -79,7 +80,7 @@ class _Slices(fetcher.PartitionRecords):  # type: ignore[misc]
             if not flags & _OF_A_TRANSACTION or self._is_committed(base, flags, producer):
                 records = _DECOMPRESS[flags & Format.CODEC_MASK](data[_RECORDS_START:])
                 batches.append(Batch(base, ms, count, records))
-                messages, size = messages + count, size + len(records)
+                messages, size = messages + count, size + max(len(records), _LEAST_MESSAGE_BYTES * count)
             newest_ms, self.next_fetch_offset = max(newest_ms, ms), base + last + 1
             if size >= _MAX_SLICE_BYTES:
                 break

@@ -127,3 +127,10 @@ def test_a_batch_that_is_cut_short_waits_for_the_next_fetch():
     for size in range(len(second)):
         assert values_of(list(unpacked(first + second[:size]))) == [b"first"]
     assert values_of(list(unpacked(first + second))) == [b"first", b"second"]
+
+
+def test_a_flood_of_empty_messages_comes_in_bounded_slices():
+    batch = batch_of(*[None] * 10_000)
+    slices = list(unpacked(b"".join(base.to_bytes(8) + batch[8:] for base in range(0, 400_000, 10_000))))
+    assert sum(piece.messages for piece in slices) == 400_000
+    assert max(piece.messages for piece in slices) < 150_000
