@@ -63,3 +63,14 @@ def test_a_flow_is_tried_then_saved_then_restored(console):
     console.button("Restore default").click()
     console.button("Restore").click()
     expect(source).to_have_value(default)
+
+
+def test_a_flow_cannot_be_tried_before_it_has_loaded(console):
+    console.sign_in()
+    console.page.route("**/flows/root", lambda _: None)  # Holds the request until `unroute`.
+    with console.page.expect_request("**/flows/root"):
+        console.open("flows")
+    expect(console.button("Run test")).to_be_disabled()
+    console.page.unroute("**/flows/root")
+    console.button("Run test").click()
+    expect(console.panel("Test run")).to_contain_text("Would be saved")

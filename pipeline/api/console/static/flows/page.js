@@ -57,6 +57,7 @@ export function flowsPage({ api, org, query, leaving, manages }) {
     class: "danger",
     hidden: true,
   });
+  const runTest = h("button", { disabled: true }, "Run test"); // Until the editor has its text.
   source.addEventListener("input", edited);
 
   function edited() {
@@ -96,6 +97,7 @@ export function flowsPage({ api, org, query, leaving, manages }) {
       [...names].map((each) => h("option", { value: each, selected: each === name }, each)),
     );
     Object.assign(source, { value: draft.read() ?? saved, disabled: false });
+    runTest.disabled = false;
     edited();
   });
 
@@ -110,6 +112,6 @@ export function flowsPage({ api, org, query, leaving, manages }) {
   );
   return [
     heading("Flows", manages && newFlowForm()),
-    h("div.columns", {}, panel("Editor", choice, editor), trialPanel(api, path, source)),
+    h("div.columns", {}, panel("Editor", choice, editor), trialPanel(api, path, source, runTest)),
   ];
 }

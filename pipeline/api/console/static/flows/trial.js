@@ -36,7 +36,8 @@ function bodyOf(payload, rest) {
   return `{"payload": ${payload}, ${JSON.stringify(rest).slice(1)}`;
 }
 
-export function trialPanel(api, path, source) {
+/** `start` is the button that runs it. */
+export function trialPanel(api, path, source, start) {
   const payload = h("textarea", { rows: 4, spellcheck: "false", autocapitalize: "off" }, SAMPLE);
   const device = h("input", { value: "test", required: true });
   const kind = h("select", {}, h("option", {}, "telemetry"), h("option", {}, "attributes"));
@@ -49,12 +50,7 @@ export function trialPanel(api, path, source) {
     fill(results, records.map(report));
   });
 
-  const run = h(
-    "div.tools.apart",
-    {},
-    h("span.note", {}, "A test run stores and counts nothing."),
-    h("button", {}, "Run test"),
-  );
+  const run = h("div.tools.apart", {}, h("span.note", {}, "A test run stores and counts nothing."), start);
   const sender = h("div.pair", {}, field("Device", device), field("Kind", kind));
   return panel(
     "Test run",
