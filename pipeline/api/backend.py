@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_FOLLOW_SECONDS = 0.2
+_LOOK_SECONDS, _LOOKS_A_SYNC = 0.2, 10
 _SETTLE_SECONDS = 0.35
 
 
@@ -82,7 +82,10 @@ class Backend:
                 if not self._following:
                     log.info("following the control log again")
                 self._following = True
-            await asyncio.sleep(_FOLLOW_SECONDS)
+            for _ in range(_LOOKS_A_SYNC):
+                await asyncio.sleep(_LOOK_SECONDS)
+                if not (self._following and self.control.seems_current()):
+                    break
 
 
 def backend_of(request: Request) -> Backend:

@@ -31,16 +31,27 @@ class Reader:
 
     def read(self, start: int, end: int) -> Iterator[Message]:
         """Raises `NotFound` when the offsets have expired."""
-        if start != self._next_offset and start < end:
-            self._consumer.assign([TopicPartition(self._name, 0, start)])
+        if start < end:
+            self._seek(start)
         for offset in range(start, end):
             self._next_offset = -1
             message = self._poll(offset)
             self._next_offset = offset + 1
             yield message
 
+    def seems_to_end_at(self, offset: int) -> bool:
+        """By the last fetch, at no cost. The next one waits at the broker, and returns with any news."""
+        self._seek(offset)
+        marks = self._consumer.get_watermark_offsets(TopicPartition(self._name, 0), cached=True)
+        return marks[1] == offset
+
     def close(self) -> None:
         self._consumer.close()
+
+    def _seek(self, offset: int) -> None:
+        if offset != self._next_offset:
+            self._consumer.assign([TopicPartition(self._name, 0, offset)])
+            self._next_offset = offset
 
     def _poll(self, offset: int) -> Message:
         deadline = time.monotonic() + TIMEOUT_SECONDS

@@ -56,6 +56,17 @@ class ControlLog:
             self._catch_up()
             return self.state
 
+    def seems_current(self) -> bool:
+        """Without a request or a wait. Only `sync` can tell for sure, or notice an outage."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            return self._reader is not None and self._reader.seems_to_end_at(
+                self.state.sequence + 1 - self.state.topics[self._topic_id]
+            )
+        finally:
+            self._lock.release()
+
     def submit(self, event: Event) -> list[Fact]:
         """Append the event, and return its facts once they are saved: none if it was refused."""
         value = encoded_event(event)
