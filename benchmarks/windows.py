@@ -9,7 +9,7 @@ import psutil
 from benchmarks.harness import publish
 from pipeline.clock import SECOND_MS, now_ms
 from pipeline.ingest.fleet import Fleet
-from pipeline.state.memory import Memory
+from pipeline.state.memory import Memory, Strands
 from tests.support.deployment import Deployment, eventually
 
 SERIES = 1_000_000
@@ -72,4 +72,6 @@ def _add_round(memory: Memory, devices: range, ts: int) -> None:
     names = [f"default/pump-{device:06}" for device in devices]
     slots, _ = memory.slots(names, np.zeros(len(names), np.int64))
     reading, key = np.divmod(np.arange(len(names) * _KEYS), _KEYS)
-    memory.windows.add(memory.events(slots, np.full(len(names), ts), reading, key + 1, reading * 0.5), ts)
+    memory.windows.add(
+        memory.events(slots, np.full(len(names), ts), Strands.singles(reading, key + 1), reading * 0.5), ts
+    )

@@ -31,6 +31,18 @@ def spans(starts: Ints, counts: Ints) -> Ints:
     return ranges
 
 
+def as_strings(items: NDArray[Any], offsets: Ints) -> pa.Array:
+    """Lists as strings of bytes, without a copy. Arrow then hashes or moves each list in one piece."""
+    bounds = np.multiply(offsets, items.itemsize, dtype=np.int64)
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(np.ascontiguousarray(items))]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def take_lists(items: NDArray[Any], counts: Ints, chosen: Ints) -> NDArray[Any]:
+    """Some of the lists that lie end to end in `items`, end to end again."""
+    return np.frombuffer(as_strings(items, offsets_of(counts)).take(chosen).buffers()[2], items.dtype)
+
+
 def run_starts(*columns: NDArray[Any]) -> Mask:
     """True for each row that differs from the one before it."""
     starts = np.zeros(len(columns[0]), bool)
@@ -65,11 +77,6 @@ def order_by_time(group: Ints, ts: Ints) -> Ints:
     return stable_order(group * (since.max(initial=0) + 1) + since)
 
 
-def narrowest(limit: int) -> np.dtype[Any]:
-    """The smallest type for codes up to `limit`. Small codes sort and hash faster."""
-    return np.min_scalar_type(limit) if limit < 1 << 32 else np.dtype(np.int64)
-
-
 def as_numpy(array: pa.Array) -> NDArray[Any]:
     result: NDArray[Any] = array.to_numpy(zero_copy_only=False)
     return result
@@ -83,9 +90,13 @@ def encoded(array: pa.Array) -> tuple[Ints, pa.Array]:
 
 def grouped(codes: Ints) -> tuple[Ints, Ints]:
     """A group for each code, numbered in order of first appearance, and each group's first row."""
-    group, _ = encoded(pa.array(codes))
-    highest = np.maximum.accumulate(group)
-    return group, np.flatnonzero(run_starts(highest))
+    if codes.min(initial=0) < 0 or codes.max(initial=0) > len(codes):  # Too sparse to index a table.
+        codes, _ = encoded(pa.array(codes))
+    table = np.full(int(codes.max(initial=0)) + 1, len(codes))
+    np.minimum.at(table, codes, np.arange(len(codes)))
+    first = np.sort(table[table < len(codes)])
+    table[codes[first]] = np.arange(len(first))
+    return table.take(codes), first
 
 
 def grown(array: NDArray[Any], size: int, fill: float) -> NDArray[Any]:

@@ -16,7 +16,8 @@ from pipeline.batch.senders import Senders
 from pipeline.columns import Ints, Mask, as_numpy, encoded, grouped, offsets_of, run_starts, stable_order
 from pipeline.control.state import ROOT, ControlState, Timeline
 from pipeline.flows import Flow, FlowInput, FlowOutput, Latest, Saved
-from pipeline.messages.records import Points, Records
+from pipeline.messages.points import Points
+from pipeline.messages.records import Records
 
 StoredLatest = Callable[[str, Ints], Latest]
 """Gives a key's stored latest value for each of some devices."""

@@ -13,29 +13,15 @@ from pipeline.columns import (
     as_numpy,
     offsets_of,
     order_by_time,
-    owners,
     rank_in_run,
     run_starts,
     spans,
+    take_lists,
 )
-from pipeline.messages.records import Points
-from pipeline.state.memory import Memory
+from pipeline.messages.points import Packed
+from pipeline.state.memory import Memory, Strands
 from pipeline.state.windows import Events
 from pipeline.store.journal import ATTRIBUTES, OLD_READING, READING, journal_rows
-
-
-@dataclass(frozen=True)
-class Packed:
-    """One type's points for some records, one list a record."""
-
-    counts: Ints
-    ids: Ints
-    taken: Ints
-    """Their places among all the records' points."""
-    value: pa.Array
-
-    def lists(self, items: pa.Array | Ints) -> pa.ListArray:
-        return pa.ListArray.from_arrays(offsets_of(self.counts).astype(np.int32), items)
 
 
 @dataclass(frozen=True)
@@ -46,34 +32,24 @@ class Saves:
     """Their places among the admitted records."""
     device: Ints
     ts: Ints
-    numbers: Packed
-    others: Packed
-    other_keys: pa.Array
+    points: Numbered
 
     def columns(self, senders: Senders) -> dict[str, object]:
+        points, numbers, others = self.points, self.points.numbers, self.points.others
         return {
             **senders.columns(self.device),
             "partition": senders.home[self.device],
             "ts": self.ts,
-            "number_ids": self.numbers.lists(self.numbers.ids),
-            "number_values": self.numbers.lists(self.numbers.value),
-            "other_ids": self.others.lists(self.others.ids),
-            "other_keys": self.others.lists(self.other_keys),
-            "other_values": self.others.lists(self.others.value),
+            "number_ids": _lists(numbers, numbers.for_each_point(points.number_ids)),
+            "number_values": _lists(numbers, numbers.value),
+            "other_ids": _lists(others, others.for_each_point(points.other_ids)),
+            "other_keys": _lists(others, points.keys.take(others.key)),
+            "other_values": _lists(others, others.value),
         }
 
 
-def saves_of(numbered: Numbered, device: Ints, rows: Ints) -> Saves:
-    records = numbered.records
-
-    def packed(points: Points, ids: Ints) -> Packed:
-        counts = points.counts(len(records))
-        taken = spans(offsets_of(counts)[rows], counts[rows])
-        return Packed(counts[rows], ids.take(taken), taken, points.value.take(taken))
-
-    numbers, others = packed(records.numbers, numbered.number_ids), packed(records.others, numbered.other_ids)
-    other_keys = records.keys.take(records.others.key[others.taken])
-    return Saves(rows, device[rows], records.ts[rows], numbers, others, other_keys)
+def saves_of(numbered: Numbered, device: Ints, ts: Ints, rows: Ints) -> Saves:
+    return Saves(rows, device[rows], ts[rows], numbered.take(rows))
 
 
 def in_storage_order(chosen: Mask, device: Ints, ts: Ints) -> Ints:
@@ -88,11 +64,12 @@ def revisions(readings: Saves, stored: Ints) -> Ints:
 
 
 def events_of(readings: Saves, slots: Ints, memory: Memory) -> Events:
-    numbers, others = readings.numbers, readings.others
-    reading = np.concatenate([owners(numbers.counts), owners(others.counts)])
-    key_ids = np.concatenate([numbers.ids, others.ids])
-    cells = np.concatenate([as_numpy(numbers.value), memory.texts.cells(others.value)])
-    return memory.events(slots[readings.device], readings.ts, reading, key_ids, cells)
+    points = readings.points
+    numbers = _strands(points.numbers, points.number_ids, readings.device, 0)
+    others = _strands(points.others, points.other_ids, readings.device, len(points.numbers))
+    strands = Strands(*map(np.concatenate, zip(numbers, others, strict=True)))
+    cells = np.concatenate([as_numpy(points.numbers.value), memory.texts.cells(points.others.value)])
+    return memory.events(slots[readings.device], readings.ts, strands, cells)
 
 
 def reading_rows(
@@ -106,3 +83,20 @@ def attribute_rows(attributes: Saves, senders: Senders, set_ms: Ints) -> pa.Reco
     """`set_ms` orders the writes to a key. Those of one millisecond keep the order of the rows."""
     order = {"arrived_at": set_ms, "revision": np.arange(len(set_ms))}
     return journal_rows(ATTRIBUTES, len(set_ms), attributes.columns(senders) | order)
+
+
+def _lists(points: Packed, items: pa.Array | Ints) -> pa.ListArray:
+    return pa.ListArray.from_arrays(offsets_of(points.sizes).astype(np.int32), items)
+
+
+def _strands(points: Packed, ids: Ints, device: Ints, first_cell: int) -> Strands:
+    """Consecutive readings of a device that share a layout are a table, and each column is a strand."""
+    first = np.flatnonzero(run_starts(device, points.layout))
+    width = points.sizes[first]
+    return Strands(
+        key_id=take_lists(ids, points.layouts.counts, points.layout[first]),
+        reading=np.repeat(first, width),
+        length=np.repeat(np.diff(first, append=len(device)), width),
+        cell=spans(first_cell + offsets_of(points.sizes)[first], width),
+        step=np.repeat(width, width),
+    )

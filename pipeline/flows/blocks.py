@@ -1,7 +1,7 @@
 """The blocks of a flow. Each takes the records that reach it, and gives those that go on."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from pipeline.flows.keys import Globs
 from pipeline.flows.pausing import Pausable
 from pipeline.flows.work import Work
 from pipeline.messages.limits import MAX_VALUE_BYTES
-from pipeline.messages.records import Points
+from pipeline.messages.points import Points
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,8 @@ class Rename(Block):
 
         work.remove(active, replaced)
         work.numbers, work.others = (
-            replace(p, key=np.where(renamed(p), target[p.key], p.key)) for p in (work.numbers, work.others)
+            Points(p.record, np.where(renamed(p), target[p.key], p.key), p.value)
+            for p in (work.numbers, work.others)
         )
         return active
 

@@ -12,7 +12,7 @@ from pipeline.flows.work import Work
 from pipeline.messages import json_text
 from pipeline.messages.checks import name_faults
 from pipeline.messages.limits import MAX_NAME_BYTES
-from pipeline.messages.records import Points
+from pipeline.messages.points import Points
 
 # Members stay as they were written, so no number is rounded on the way.
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode

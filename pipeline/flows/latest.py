@@ -19,7 +19,8 @@ from pipeline.flows.flow import Flow
 from pipeline.flows.pausing import Pausable, finished
 from pipeline.flows.series import Series, Windows
 from pipeline.flows.work import Context, Seen, Work, text_bytes
-from pipeline.messages.records import Points, Records
+from pipeline.messages.points import Points
+from pipeline.messages.records import Records
 
 # Windows are measured in points. A round has a fixed cost, beside which this many are nearly free.
 _POINTS_A_ROUND = 4096
@@ -122,9 +123,7 @@ class _Picker:
     def take(self, rows: Ints) -> Records:
         source, parts = self._records, []
         for points, offsets in zip((source.numbers, source.others), self._offsets, strict=True):
-            if len(points):
-                counts = offsets[rows + 1] - offsets[rows]
-                taken = spans(offsets[rows], counts)
-                points = Points(owners(counts), points.key[taken], points.value.take(taken))
-            parts.append(points)
+            counts = offsets[rows + 1] - offsets[rows]
+            taken = spans(offsets[rows], counts)
+            parts.append(Points(owners(counts), points.key[taken], points.value.take(taken)))
         return Records(source.message[rows], source.index[rows], source.ts[rows], source.keys, *parts)

@@ -21,7 +21,8 @@ from pipeline.flows.keys import Keys
 from pipeline.flows.limits import TEXT_ALLOWANCE_BYTES, TEXT_ALLOWANCE_FACTOR
 from pipeline.flows.suggestions import shortened
 from pipeline.messages.limits import MAX_KEYS
-from pipeline.messages.records import Points, Records
+from pipeline.messages.points import Points
+from pipeline.messages.records import Records
 
 
 class Seen(NamedTuple):

@@ -6,7 +6,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.columns import Ints, Mask, as_numpy, encoded, narrowest, offsets_of, owners, run_starts
+from pipeline.columns import (
+    Ints,
+    Mask,
+    as_numpy,
+    as_strings,
+    encoded,
+    grouped,
+    offsets_of,
+    owners,
+    run_starts,
+    spans,
+)
 from pipeline.messages import json_text
 from pipeline.messages.limits import (
     MAX_FUTURE_MS,
@@ -18,7 +29,7 @@ from pipeline.messages.limits import (
     MIN_TIMESTAMP_MS,
     Reason,
 )
-from pipeline.messages.records import Points
+from pipeline.messages.points import Layouts, Packed
 from pipeline.messages.refusals import Refusal, refusals
 
 _MAPS = ("numbers", "booleans", "texts", "json")
@@ -37,7 +48,7 @@ class Checked:
     refused: list[Refusal]
     """The first fault of each refused message or record."""
     keys: pa.Array
-    maps: list[Points]
+    maps: list[Packed]
     """Numbers, booleans, texts and JSON."""
     parsed: pa.RecordBatch
     """What `json_text.inspect` found in the JSON."""
@@ -48,7 +59,7 @@ def check(messages: pa.RecordBatch, arrival_ms: Ints) -> Checked:
     counts = as_numpy(messages["records"].value_lengths())
     sent = messages["records"].flatten()
     ts = as_numpy(sent.field("ts").cast(pa.int64()))
-    keys, maps = _points(sent)
+    keys, maps = _packed_maps(sent)
     _, _, texts, jsons = maps
     parsed = json_text.inspect(jsons.value)
 
@@ -58,7 +69,7 @@ def check(messages: pa.RecordBatch, arrival_ms: Ints) -> Checked:
         verdicts.messages(faulty[device], reason, f"the device id {detail}")
     verdicts.messages(counts > MAX_RECORDS, Reason.TOO_LARGE, f"has over {MAX_RECORDS:,} records")
     _check_times(verdicts, ts, arrival_ms[verdicts.message])
-    key_counts = np.sum([np.diff(as_numpy(sent.field(name).offsets)) for name in _MAPS], axis=0)
+    key_counts = np.sum([each.sizes for each in maps], axis=0)
     verdicts.records(key_counts > MAX_KEYS, Reason.TOO_LARGE, f"the record has over {MAX_KEYS:,} keys")
     _check_keys(verdicts, keys, maps)
     _check_values(verdicts, texts, jsons, parsed)
@@ -108,17 +119,32 @@ class _Verdicts:
         self.valid[rows] = False
 
 
-def _points(sent: pa.StructArray) -> tuple[pa.Array, list[Points]]:
+def _packed_maps(sent: pa.StructArray) -> tuple[pa.Array, list[Packed]]:
     """The distinct keys, and the points of each of the four maps."""
-    entries, records = [], []
-    for name in _MAPS:
-        values = sent.field(name)
-        offsets = as_numpy(values.offsets)
-        entries.append(values.values[offsets[0] : offsets[-1]])
-        records.append(owners(np.diff(offsets)))
-    codes, keys = encoded(pa.concat_arrays([entry.field(0) for entry in entries]))
-    key_codes = np.split(codes, np.cumsum([len(entry) for entry in entries[:-1]]))
-    return keys, list(map(Points, records, key_codes, [entry.field(1) for entry in entries]))
+    maps = [_by_layout(sent.field(name)) for name in _MAPS]
+    codes, keys = encoded(pa.concat_arrays([names for _, _, names, _ in maps]))
+    key_codes = np.split(codes, np.cumsum([len(names) for _, _, names, _ in maps[:-1]]))
+    return keys, [
+        Packed(layout, Layouts(counts, key), value)
+        for (layout, counts, _, value), key in zip(maps, key_codes, strict=True)
+    ]
+
+
+def _by_layout(maps: pa.MapArray) -> tuple[Ints, Ints, pa.Array, pa.Array]:
+    """Each map's layout, each layout's number of keys, the layouts' keys, and all the values."""
+    offsets = as_numpy(maps.offsets)
+    names, values = maps.values[offsets[0] : offsets[-1]].flatten()
+    if not len(names):
+        return np.zeros(len(maps), np.int64), np.zeros(1, np.int64), names, values
+    offsets = offsets - offsets[0]
+    _, bounds, text = names.buffers()
+    starts = np.frombuffer(bounds, np.int32)[names.offset :][: len(names) + 1]
+    # Two maps have the same keys if those spell the same text, and are cut at the same places.
+    spelling, spellings = encoded(as_strings(np.frombuffer(text, np.uint8), starts[offsets]))
+    cuts, _ = encoded(as_strings(np.diff(starts), offsets))
+    layout, first = grouped(cuts * len(spellings) + spelling)
+    counts = (offsets[first + 1] - offsets[first]).astype(np.int64)
+    return layout, counts, names.take(spans(offsets[first], counts)), values
 
 
 def _check_times(verdicts: _Verdicts, ts: Ints, arrival_ms: Ints) -> None:
@@ -134,22 +160,28 @@ def _check_times(verdicts: _Verdicts, ts: Ints, arrival_ms: Ints) -> None:
     )
 
 
-def _check_keys(verdicts: _Verdicts, keys: pa.Array, maps: list[Points]) -> None:
-    kind = narrowest(len(verdicts.valid) * len(keys) + len(verdicts.valid))
-    record = np.concatenate([points.record for points in maps], dtype=kind, casting="unsafe")
-    key = np.concatenate([points.key for points in maps], dtype=kind, casting="unsafe")
+def _check_keys(verdicts: _Verdicts, keys: pa.Array, maps: list[Packed]) -> None:
+    """Of the records whose four layouts are the same, one stands for all."""
+    kind, first = grouped(maps[0].layout)
+    for each in filter(len, maps[1:]):
+        kind, first = grouped(each.layout * len(first) + kind)
+    samples = [each.layouts.take(each.layout[first]) for each in maps]
+    sample = np.concatenate([owners(each.counts) for each in samples])
+    key = np.concatenate([each.key for each in samples])
+
+    def refuse(faulty_kind: Ints, faulty_key: Ints, reason: Reason, detail: str) -> None:
+        if len(faulty_kind):
+            kinds, earliest = np.unique(faulty_kind, return_index=True)
+            rows = np.flatnonzero(np.isin(kind, kinds))
+            verdicts.points(rows, faulty_key[earliest][np.searchsorted(kinds, kind[rows])], reason, detail)
+
     for faulty, reason, detail in name_faults(keys):
-        if faulty.any():
-            verdicts.points(record[faulty[key]], key[faulty[key]], reason, detail)
-    pairs = record * len(keys) + key
-    pairs.sort()
-    if len(repeated := pairs[~run_starts(pairs)].astype(np.int64)):
-        verdicts.points(
-            repeated // len(keys), repeated % len(keys), Reason.INVALID, "stands twice in the record"
-        )
+        refuse(sample[faulty[key]], key[faulty[key]], reason, detail)
+    pairs = np.sort(sample * len(keys) + key)
+    refuse(*np.divmod(pairs[~run_starts(pairs)], len(keys)), Reason.INVALID, "stands twice in the record")
 
 
-def _check_values(verdicts: _Verdicts, texts: Points, jsons: Points, parsed: pa.RecordBatch) -> None:
+def _check_values(verdicts: _Verdicts, texts: Packed, jsons: Packed, parsed: pa.RecordBatch) -> None:
     too_long = f"has a value over {MAX_VALUE_BYTES >> 10} KiB"
     for points, faulty, reason, detail in (
         (texts, as_numpy(pc.binary_length(texts.value)) > MAX_VALUE_BYTES, Reason.TOO_LARGE, too_long),

@@ -12,8 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from pipeline.columns import Ints, as_numpy, encoded
-from pipeline.messages.records import Points
+from pipeline.columns import Ints, as_numpy, encoded, offsets_of
+from pipeline.messages.points import Points
 
 _TEXT_SEED, _JSON_SEED = 1, 2
 
@@ -27,9 +27,11 @@ def fingerprints(records: int, keys: pa.Array, numbers: Points, texts: Points, j
         (texts, _hashes(texts.value, _TEXT_SEED)),
         (jsons, _hashes(jsons.value, _JSON_SEED)),
     ):
-        mixed = _mix(bits)
-        mixed ^= key_hashes.take(points.key)
-        np.add.at(total, points.record, _mix(mixed))
+        if len(bits):
+            packed, mixed = points.packed(records), _mix(bits)
+            mixed ^= packed.for_each_point(key_hashes.take(packed.layouts.key))
+            filled = np.flatnonzero(packed.sizes)
+            total[filled] += np.add.reduceat(_mix(mixed), offsets_of(packed.sizes)[filled])
     return total
 
 

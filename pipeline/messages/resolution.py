@@ -18,6 +18,7 @@ Faults = list[tuple[Ints, str]]
 Projection = Callable[[pa.Array], tuple[pa.Array, Faults]]
 
 _PROMOTIONS = {"long": {"int"}, "double": {"int", "long", "float"}, "string": {"bytes"}}
+_LAST_ASCII = 0x7F
 _PER_MILLISECOND = {"": 1, "timestamp-millis": 1, "timestamp-micros": 10**3, "timestamp-nanos": 10**6}
 
 
@@ -180,7 +181,8 @@ def _timestamp(written: Shape, target: Target) -> Projection:
 def _texts(column: pa.Array) -> tuple[pa.Array, Faults]:
     """The decoder lets invalid UTF-8 through."""
     with suppress(pa.ArrowInvalid):
-        column.validate(full=True)
+        if np.frombuffer(column.buffers()[2], np.uint8).max(initial=0) > _LAST_ASCII:
+            column.validate(full=True)
         return column, []
     codes, distinct = encoded(column.view(pa.binary()))
     broken = np.array([text.decode(errors="ignore").encode() != text for text in distinct.to_pylist()])

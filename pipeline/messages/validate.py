@@ -1,6 +1,6 @@
 """Turn decoded messages into the valid records that flows take, each with its fingerprint."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,8 @@ from pipeline.columns import Ints, as_numpy
 from pipeline.messages import json_text
 from pipeline.messages.checks import check
 from pipeline.messages.fingerprint import fingerprints
-from pipeline.messages.records import Points, Records
+from pipeline.messages.points import Points
+from pipeline.messages.records import Records
 from pipeline.messages.refusals import Refusal
 
 
@@ -29,17 +30,17 @@ def validate(messages: pa.RecordBatch, arrival_ms: Ints) -> Validated:
     sent = check(messages, arrival_ms)
     (numbers, booleans, texts, jsons), parsed = sent.maps, sent.parsed
 
-    texts = replace(texts, value=texts.value.dictionary_encode())  # Both of their readers want it.
-    json_numbers = replace(jsons, value=parsed["number"])
+    texts = texts.with_values(texts.value.dictionary_encode())  # Both of their readers want it.
+    json_numbers = jsons.with_values(parsed["number"])
     is_other = np.isnan(as_numpy(parsed["number"])) & ~as_numpy(parsed["null"])
-    numbers = Points.merged([numbers, json_numbers])
-    numbers = numbers.filter(np.isfinite(as_numpy(numbers.value)))
-    booleans = replace(booleans, value=json_text.of_booleans(booleans.value))
-    jsons = replace(jsons, value=parsed["text"]).filter(is_other)
-    others = Points.merged([booleans, replace(texts, value=json_text.of_texts(texts.value)), jsons])
+    all_numbers = Points.merged([numbers, json_numbers])
+    finite = all_numbers.filter(np.isfinite(as_numpy(all_numbers.value))).packed(len(sent.ts))
+    booleans = booleans.with_values(json_text.of_booleans(booleans.value))
+    json_others = jsons.with_values(parsed["text"]).filter(is_other)
+    others = Points.merged([booleans, texts.with_values(json_text.of_texts(texts.value)), json_others])
 
-    records = Records(sent.message, sent.index, sent.ts, sent.keys, numbers, others)
-    fingerprint = fingerprints(len(records), sent.keys, numbers, texts, Points.merged([booleans, jsons]))
+    records = Records(sent.message, sent.index, sent.ts, sent.keys, finite, others.packed(len(sent.ts)))
+    fingerprint = fingerprints(len(records), sent.keys, finite, texts, Points.merged([booleans, json_others]))
     skipped = sent.key_counts - records.counts()
     if sent.refused:
         valid = np.flatnonzero(sent.valid)

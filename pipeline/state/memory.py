@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import compress, repeat
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.columns import Floats, Ints, Mask, as_numpy, grown, run_starts, stable_order
+from pipeline.columns import Floats, Ints, Mask, as_numpy, grown, offsets_of, run_starts, spans, stable_order
 from pipeline.state.values import Texts, cells_of
 from pipeline.state.windows import Events, Windows
 
@@ -14,6 +15,22 @@ NONE = -1
 
 _KEY_BITS = 0xFFFFFFFF
 _WINDOW_COLUMNS = ["key_id", "ts", "value", "text"]
+
+
+class Strands(NamedTuple):
+    """Each is one key's values in `length` consecutive readings of a device, which lie `step` cells apart."""
+
+    key_id: Ints
+    reading: Ints
+    length: Ints
+    cell: Ints
+    step: Ints
+
+    @classmethod
+    def singles(cls, reading: Ints, key_id: Ints) -> Self:
+        """One for each cell."""
+        ones = np.ones(len(reading), np.int64)
+        return cls(key_id, reading, ones, np.arange(len(reading)), ones)
 
 
 class Memory:
@@ -49,7 +66,8 @@ class Memory:
     def load_latest(self, slots: Ints, latest: pa.RecordBatch) -> None:
         """Take stored latest values: `key_id`, `ts`, `value` and `text`, for the device in each slot."""
         ts, cells = as_numpy(latest["ts"]), cells_of(latest["value"], latest["text"], self.texts)
-        self.move_latest(self.events(slots, ts, np.arange(len(ts)), as_numpy(latest["key_id"]), cells))
+        strands = Strands.singles(np.arange(len(ts)), as_numpy(latest["key_id"]))
+        self.move_latest(self.events(slots, ts, strands, cells))
         self.note_readings(slots, ts)
         self._lacks_windows[slots] = True
 
@@ -64,7 +82,9 @@ class Memory:
         slot = self._slots[key]
         key_ids, ts, values, texts = (stored[name].combine_chunks() for name in _WINDOW_COLUMNS)
         slots, cells = np.full(len(ts), slot), cells_of(values, texts, self.texts)
-        events = self.events(slots, as_numpy(ts), np.arange(len(ts)), as_numpy(key_ids), cells)
+        events = self.events(
+            slots, as_numpy(ts), Strands.singles(np.arange(len(ts)), as_numpy(key_ids)), cells
+        )
         self.windows.clear(self._series_of(slot)[1])
         self.windows.add(events, now_ms)
         self._lacks_windows[slot] = False
@@ -90,23 +110,28 @@ class Memory:
         places = np.searchsorted(self._series_codes, codes)
         return np.where(self._series_codes[places] == codes, self._series_numbers[places], np.int64(NONE))
 
-    def events(self, slots: Ints, ts: Ints, reading: Ints, key_ids: Ints, cells: Floats) -> Events:
-        """Group points by series. `slots` and `ts` have one entry a reading, and the others one a point.
+    def events(self, slots: Ints, ts: Ints, strands: Strands, cells: Floats) -> Events:
+        """Group points by series. `slots` and `ts` have one entry a reading.
 
         A device's readings must be numbered by timestamp, and then by arrival.
         """
-        width = int(key_ids.max(initial=0)) + 1
-        codes = (slots * width).take(reading)
-        codes += key_ids
+        codes = (slots * (int(strands.key_id.max(initial=0)) + 1)).take(strands.reading)
+        codes += strands.key_id
         order = stable_order(codes)
-        starts, reading = run_starts(codes.take(order)), reading.take(order)
-        if (~starts[1:] & (reading[1:] < reading[:-1])).any():  # A key has changed its type.
-            by_reading = stable_order(np.cumsum(starts) * len(ts) + reading)
-            order, reading = order[by_reading], reading[by_reading]
+        starts, start = run_starts(codes.take(order)), strands.reading.take(order)
+        if (~starts[1:] & (start[1:] < start[:-1])).any():  # A key has changed its type.
+            by_reading = stable_order(np.cumsum(starts) * len(ts) + start)
+            order, start = order[by_reading], start[by_reading]
         first = np.flatnonzero(starts)
-        series = self._series(slots[reading[first]], key_ids[order[first]])
-        counts = np.diff(first, append=len(order))
-        return Events(series, counts, ts.take(reading), reading, cells.take(order))
+        series = self._series(slots[start[first]], strands.key_id[order[first]])
+
+        length, step = strands.length.take(order), strands.step.take(order)
+        reading = spans(start, length)
+        cell = np.repeat(step, length)
+        cell *= reading
+        cell += np.repeat(strands.cell.take(order) - step * start, length)
+        counts = np.diff(offsets_of(length)[first], append=len(reading))
+        return Events(series, counts, ts.take(reading), reading, cells.take(cell))
 
     def latest(self, series: Ints) -> tuple[Ints, Floats]:
         """Each series' latest timestamp and cell. A series that is `NONE` has the timestamp `NONE`."""

@@ -1,6 +1,5 @@
 """The connection to ClickHouse, and what its errors mean."""
 
-import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -66,15 +65,16 @@ class Store:
         with self.explained():
             self.client.command(sql, dict(parameters or {}), settings=settings)
 
-    def insert(self, sql: str, rows: pa.Table, parameters: Parameters | None = None, **settings: Any) -> None:
+    def insert(self, sql: str, rows: pa.Table, **settings: Any) -> None:
         """Run an INSERT statement that takes `rows` as its input."""
-        # `command`, because the client's own insert methods resend after a dropped connection.
+        pieces = [f"{sql} FORMAT ArrowStream\n".encode(), *_serialized(rows)]
         with self.explained():
-            self.client.command(
-                f"{sql} FORMAT ArrowStream",
-                dict(parameters or {}),
-                data=_serialized(rows),
+            self.client.raw_insert(
+                table="",  # The statement leads the body.
+                # The client would send bytes again after a dropped connection. A generator it cannot.
+                insert_block=(piece for piece in pieces),
                 settings={"async_insert": 0} | settings,
+                transport_settings={"Content-Length": str(sum(map(len, pieces)))},
             )
 
     def table(
@@ -85,7 +85,7 @@ class Store:
         if given is not None:
             structure = ", ".join(f"{field.name} {_TYPES[field.type]}" for field in given.schema)
             external = ExternalData(
-                file_name="given", data=_serialized(given), fmt="ArrowStream", structure=structure
+                file_name="given", data=b"".join(_serialized(given)), fmt="ArrowStream", structure=structure
             )
         settings = {"output_format_arrow_string_as_string": 1, "wait_end_of_query": 1} | settings
         with self.explained():
@@ -155,15 +155,21 @@ _TYPES = {
 }
 
 
-class _Binary(bytes):
-    def decode(self, encoding: str = "", errors: str = "") -> str:
-        """The client would decode megabytes of Arrow to look for SQL in them."""
-        return ""
+class _Pieces:
+    """A file that keeps Arrow's buffers, where another would copy them."""
+
+    closed = False
+
+    def __init__(self) -> None:
+        self.written: list[bytes] = []
+
+    def write(self, piece: Any) -> int:
+        self.written.append(piece)
+        return len(piece)
 
 
-def _serialized(rows: pa.Table) -> bytes:
+def _serialized(rows: pa.Table) -> list[bytes]:
     """As one block, which ClickHouse writes whole or not at all."""
-    sink = io.BytesIO()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
+    with pa.ipc.new_stream(sink := _Pieces(), rows.schema) as writer:
         writer.write_table(rows.combine_chunks())
-    return _Binary(sink.getbuffer())
+    return sink.written

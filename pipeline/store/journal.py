@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from clickhouse_connect.driver.binding import format_str
 
 from pipeline.columns import Ints, blanks
 from pipeline.errors import Unavailable
@@ -68,10 +69,9 @@ _SIDE_BY_SIDE = {"parallel_view_processing": 1, "max_threads": 2}
 _LARGE_BATCH_POINTS = 300_000
 
 _STILL_OWNER = """NOT throwIf((
-    SELECT count() FROM facts
-    WHERE kind = 'owner' AND has({partitions:Array(UInt16)}, number) AND sequence > {epoch:UInt64}
+    SELECT count() FROM facts WHERE kind = 'owner' AND has({partitions}, number) AND sequence > {epoch}
 ) > 0, 'another worker owns the partitions')"""
-_SAME_REPLICA = "NOT throwIf(getMacro('replica') != {replica:String}, 'this is another replica')"
+_SAME_REPLICA = " AND NOT throwIf(getMacro('replica') != {replica}, 'this is another replica')"
 
 _JOURNALLED = "batch = {batch:UInt64} AND has({partitions:Array(UInt16)}, partition)"
 
@@ -124,11 +124,12 @@ class Journal:
 
     def __init__(self, store: Store, epoch: int, partitions: Collection[int]) -> None:
         self._store = store
-        self._epoch = epoch
         self._partitions = sorted(partitions)
         self._batch = epoch << 32
         self._spreading: dict[str, Any] = {}
-        self._fence = f"{_STILL_OWNER} AND {_SAME_REPLICA}" if store.replica else _STILL_OWNER
+        self._fence = _STILL_OWNER.format(partitions=self._partitions, epoch=epoch)
+        if store.replica:
+            self._fence += _SAME_REPLICA.format(replica=format_str(store.replica))
 
     def commit(self, rows: list[pa.RecordBatch]) -> None:
         """On return the batch is durable in every table, and so are its checkpoints."""
@@ -157,10 +158,9 @@ class Journal:
     def write(self, rows: list[pa.RecordBatch]) -> None:
         with self._fenced():
             self._store.insert(
-                "INSERT INTO journal SELECT {batch:UInt64}, * "
+                f"INSERT INTO journal SELECT toUInt64({self._batch}), * "
                 f"FROM input($${_STRUCTURE}$$) WHERE {self._fence}",
                 pa.Table.from_batches(rows, _SCHEMA),
-                self._parameters(self._batch),
                 **_WRITE,
             )
 
@@ -191,8 +191,7 @@ class Journal:
         self._store.execute("ALTER TABLE journal DROP PARTITION {batch:UInt64}", {"batch": batch})
 
     def _parameters(self, batch: int) -> dict[str, Any]:
-        replica = self._store.replica or ""
-        return {"batch": batch, "epoch": self._epoch, "partitions": self._partitions, "replica": replica}
+        return {"batch": batch, "partitions": self._partitions}
 
     @contextmanager
     def _fenced(self) -> Iterator[None]:

@@ -64,13 +64,10 @@ class Decider:
             if reached_a_cap:  # A key that a flow read as `latest` may have been left out after all.
                 output, numbered, _ = self._numbered(run, standing)
         with stage_duration.labels("latest").time():
-            kept = numbered.records.counts()
+            kept = numbered.counts()
             fate = fates(admitted, standing, output, kept > 0)
-            readings = saves.saves_of(
-                numbered,
-                admitted.device,
-                saves.in_storage_order(fate.readings, admitted.device, admitted.records.ts),
-            )
+            device, ts = admitted.device, admitted.records.ts
+            readings = saves.saves_of(numbered, device, ts, saves.in_storage_order(fate.readings, device, ts))
             events = saves.events_of(readings, recall.slots, memory)
             memory.note_readings(recall.slots[readings.device], readings.ts)
             moves_latest = np.bincount(memory.move_latest(events), minlength=len(readings.rows)) > 0
@@ -91,7 +88,7 @@ class Decider:
         capped = (output.records.counts() - kept) * ((wanted.readings | wanted.attributes) & ~fate.duplicates)
         skipped = admitted.skipped * ~fate.duplicates
         # Only numbers of an old reading have a history.
-        points = np.where(standing.ages.old, numbered.records.numbers.counts(len(kept)), kept) * fate.readings
+        points = np.where(standing.ages.old, numbered.numbers.sizes, kept) * fate.readings
         tally = self._tally(fate, points, skipped + capped, letters)
         return Decided(
             rows, events, letters, tally, int(skipped.sum()) + output.skipped_values, int(capped.sum())
@@ -110,13 +107,13 @@ class Decider:
         return output, use.numbered(state), reached_a_cap
 
     def _attribute_rows(self, numbered: Numbered, fate: Fates) -> pa.RecordBatch:
-        inbox = self._inbox
-        attributes = saves.saves_of(numbered, self._admitted.device, np.flatnonzero(fate.attributes))
+        inbox, records = self._inbox, self._admitted.records
+        attributes = saves.saves_of(
+            numbered, self._admitted.device, records.ts, np.flatnonzero(fate.attributes)
+        )
         # A replay must not undo what has arrived since.
         set_ms = np.where(inbox.replayed, inbox.arrival_ms, inbox.appended_ms)
-        return saves.attribute_rows(
-            attributes, self._senders, set_ms[numbered.records.message[attributes.rows]]
-        )
+        return saves.attribute_rows(attributes, self._senders, set_ms[records.message[attributes.rows]])
 
     def _tally(self, fate: Fates, points: Ints, skipped: Ints, letters: list[Letter]) -> Tally:
         records = self._admitted.records

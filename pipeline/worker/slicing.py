@@ -5,11 +5,11 @@ from struct import Struct
 from typing import Any
 
 import aiokafka
+import google_crc32c
 from aiokafka import codec
 from aiokafka.consumer import fetcher
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecordBase as Format
-from aiokafka.record.util import calc_crc32c
 
 from pipeline.batch.inbox import Slice
 from pipeline.broker.records import Batch
@@ -43,7 +43,7 @@ class _Response:
     """A partition's part of a response: record batches, of which the last may be cut short."""
 
     def __init__(self, data: bytes) -> None:
-        self._data = memoryview(data)
+        self._data = data
 
     def size_in_bytes(self) -> int:
         return len(self._data)
@@ -51,7 +51,7 @@ class _Response:
     def has_next(self) -> bool:
         return any(self.batches())
 
-    def batches(self) -> Iterator[tuple[tuple[int, ...], memoryview]]:
+    def batches(self) -> Iterator[tuple[tuple[int, ...], bytes]]:
         """Each one's header, and the bytes that its checksum covers."""
         data, start = self._data, 0
         while start + _HEADER.size <= len(data):
@@ -70,15 +70,15 @@ class _Slices(fetcher.PartitionRecords):  # type: ignore[misc]
         while (piece := self._next_slice(unread)).end > piece.start:
             yield piece
 
-    def _next_slice(self, unread: Iterator[tuple[tuple[int, ...], memoryview]]) -> Slice:
+    def _next_slice(self, unread: Iterator[tuple[tuple[int, ...], bytes]]) -> Slice:
         start, newest_ms, messages, size = self.next_fetch_offset, 0, 0, 0
         batches = []
         # Under LogAppendTime, a batch's latest timestamp is that of every record in it.
         for (base, _, _, _, crc, flags, last, _, ms, producer, _, _, count), data in unread:
-            if calc_crc32c(data) != crc:
+            if google_crc32c.value(data) != crc:
                 raise CorruptRecordException(f"invalid CRC in {self._tp}")
             if not flags & _OF_A_TRANSACTION or self._is_committed(base, flags, producer):
-                records = _DECOMPRESS[flags & Format.CODEC_MASK](data[_RECORDS_START:])
+                records = _DECOMPRESS[flags & Format.CODEC_MASK](memoryview(data)[_RECORDS_START:])
                 batches.append(Batch(base, ms, count, records))
                 messages, size = messages + count, size + max(len(records), _LEAST_MESSAGE_BYTES * count)
             newest_ms, self.next_fetch_offset = max(newest_ms, ms), base + last + 1

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from pipeline.state import rings, values
-from pipeline.state.memory import Memory
+from pipeline.state.memory import Memory, Strands
 
 START_MS = 1_700_000_000_000
 
@@ -28,7 +28,9 @@ def add(memory, records, now_ms, life=0):
     slot, ts = np.array([(slots[device], ts) for device, ts, _ in records]).T
     reading, key = np.array([point[:2] for point in numbers + others]).T
     texts = memory.texts.cells(pa.array([json.dumps(point[2]) for point in others], pa.string()))
-    events = memory.events(slot, ts, reading, key, np.append([point[2] for point in numbers], texts))
+    events = memory.events(
+        slot, ts, Strands.singles(reading, key), np.append([point[2] for point in numbers], texts)
+    )
     memory.note_readings(slot, ts)
     memory.move_latest(events)
     change = memory.windows.add(events, now_ms)
@@ -133,7 +135,9 @@ def test_memory_stays_within_24_bytes_a_number_and_200_a_series():
         names = [f"default/pump-{device:06}" for device in range(part, devices, 4)]
         slots, ts = memory.slots(names, np.zeros(len(names), int))[0], np.full(len(names), START_MS + number)
         reading, key = np.divmod(np.arange(len(names) * keys), keys)
-        memory.windows.add(memory.events(slots, ts, reading, key + 1, reading * 0.5), START_MS)
+        memory.windows.add(
+            memory.events(slots, ts, Strands.singles(reading, key + 1), reading * 0.5), START_MS
+        )
 
     memory = Memory(30, 3600)
     add_round(0, 0)  # NumPy imports some of itself on first use.

@@ -67,8 +67,12 @@ class Parts:
             ids = np.array(
                 [self._key_ids.setdefault(key, len(self._key_ids)) for key in records.keys.to_pylist()]
             )
-            numbered = Numbered(records, ids[records.numbers.key], ids[records.others.key])
-            readings = saves.saves_of(numbered, device, saves.in_storage_order(new, device, records.ts))
+            numbers, others = records.numbers.packed(len(records)), records.others.packed(len(records))
+            numbered = Numbered(
+                records.keys, numbers, others, ids[numbers.layouts.key], ids[others.layouts.key]
+            )
+            rows = saves.in_storage_order(new, device, records.ts)
+            readings = saves.saves_of(numbered, device, records.ts, rows)
             events = saves.events_of(readings, slots, memory)
             memory.move_latest(events)
             memory.windows.add(events, now_ms())

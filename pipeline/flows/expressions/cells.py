@@ -48,7 +48,7 @@ class Pool:
 
     @staticmethod
     def of_texts(texts: pa.Array) -> "Pool":
-        text = pl.Series(texts, dtype=pl.String).extend_constant(None, 1)
+        text = pl.Series(texts, dtype=pl.String).extend_constant(None, 1).rechunk()
         return Pool._of(text.is_not_null().to_numpy() * np.int8(Type.TEXT), text)
 
     @staticmethod

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -15,7 +15,7 @@ from pipeline.ingest.files.names import listed
 from pipeline.ingest.files.options import Options
 from pipeline.ingest.files.shapes import UNIT, WITH_UNIT, Shape, respelled, shapes_of
 from pipeline.ingest.files.typed import Values
-from pipeline.messages.records import Points
+from pipeline.messages.points import Points
 
 _SHAPES = 2 * WITH_UNIT
 _WHOLE = [Shape.INTEGER, Shape.LONG_INTEGER, Shape.SPACED]
@@ -74,7 +74,7 @@ class CellTypes:
         for key, unit in pairs.unique().group_by("key").head(2).iter_rows():
             if len(self._units.setdefault(key, set())) < 2:
                 self._units[key].add(unit)
-        return Cells(replace(points, value=cells), shapes)
+        return Cells(points.with_values(cells), shapes)
 
     def decide(self, names: Sequence[str], as_text: set[int], as_number: set[int]) -> list[str]:
         """Settle each key's type. Gives what a user should know, and refuses numbers that read two ways."""
@@ -120,7 +120,7 @@ class CellTypes:
             is_used[code] = True
             converted = _converted(pl.Series(points.value.dictionary.filter(is_used)), each)
             add = values.add_json if each == _Fate.EXACT else values.add
-            add(replace(points, value=converted.take((np.cumsum(is_used) - 1).take(code))))
+            add(points.with_values(converted.take((np.cumsum(is_used) - 1).take(code))))
 
     def _has_decimal_comma(self, counts: Ints, names: Sequence[str]) -> Mask:
         """By each key's own numbers; where all of them are like `1,234`, by the rest of the file."""

@@ -15,7 +15,7 @@ from pipeline.ingest.files.names import is_time_name, listed, plain_name
 from pipeline.ingest.files.options import Options
 from pipeline.ingest.files.time_formats import CLOCK, is_epoch, is_written_time
 from pipeline.ingest.files.typed import by_type, texts_of_json
-from pipeline.messages.records import Points
+from pipeline.messages.points import Points
 
 _SAMPLE_ROWS = 50
 _MIDNIGHT = r"[T ]00:00(:00(\.0+)?)?$"

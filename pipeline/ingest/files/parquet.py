@@ -13,7 +13,7 @@ from pipeline.ingest.files.chunks import CHUNK_BYTES, Chunk, Entries, Source
 from pipeline.ingest.files.header import column_names
 from pipeline.ingest.files.names import VALUES
 from pipeline.ingest.files.typed import by_type
-from pipeline.messages.records import Points
+from pipeline.messages.points import Points
 
 _PANDAS_INDEX = "__index_level_0__"
 _LEAST_VALUE_BYTES = 16

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,7 @@ from pipeline.ingest.files.names import INFLUX_EXTRAS, INFLUX_VALUE
 from pipeline.ingest.files.options import Options
 from pipeline.ingest.files.times import TimeColumn, Times
 from pipeline.ingest.files.typed import Values, by_type, texts_of_json
-from pipeline.messages.records import Points
+from pipeline.messages.points import Points
 
 MAX_FILE_KEYS = 200_000
 
@@ -103,12 +103,12 @@ class Survey:
         if name not in chunk.columns:
             texts = texts_of_json(points.value)
             is_text = as_numpy(texts.is_valid())
-            loose.append(replace(points, value=texts).filter(is_text))
+            loose.append(points.with_values(texts).filter(is_text))
             values.add_json(points.filter(~is_text))
             return
         for branch in by_type(points):
             if branch.value.type in (pa.string(), pa.large_string(), pa.string_view()):
-                loose.append(replace(branch, value=branch.value.cast(pa.string())))
+                loose.append(branch.with_values(branch.value.cast(pa.string())))
             else:
                 _add_typed(name, branch, values)
 
@@ -130,7 +130,7 @@ class Survey:
             if name not in roles and (code := self._code(name)) >= 0:
                 points = Points(rows, np.full(len(rows), code), column)
                 if not self._is_typed or name.casefold() in self._retyped:
-                    loose.append(replace(points, value=text_of(chunk, name)))
+                    loose.append(points.with_values(text_of(chunk, name)))
                 else:
                     _add_typed(name, points, values)
         for entries in chunk.values:
@@ -139,13 +139,13 @@ class Survey:
                     retyped, branch = self._split_retyped(branch)
                     if len(retyped):
                         with _explained("values", retyped):
-                            loose.append(replace(retyped, value=retyped.value.cast(pa.string())))
+                            loose.append(retyped.with_values(retyped.value.cast(pa.string())))
                 _add_typed("values", branch, values)
         has_role = chunk.members.called(roles)
         for entries in [chunk.members.filter(~has_role), *chunk.json_values]:
             retyped, points = self._split_retyped(self._points(entries))
             if len(retyped):
-                loose.append(replace(retyped, value=pc.coalesce(texts_of_json(retyped.value), retyped.value)))
+                loose.append(retyped.with_values(pc.coalesce(texts_of_json(retyped.value), retyped.value)))
             values.add_json(points)
 
     def _split_retyped(self, points: Points) -> tuple[Points, Points]:

@@ -1,7 +1,7 @@
 """Sort values whose type the file states into the four maps of a record."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from pipeline.columns import Mask, as_numpy, encoded
 from pipeline.messages.limits import MAX_EXACT_INTEGER
-from pipeline.messages.records import Points
+from pipeline.messages.points import Points
 
 MAP_TYPES = {"numbers": pa.float64(), "booleans": pa.bool_(), "texts": pa.string(), "json": pa.string()}
 JSON_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
@@ -39,22 +39,22 @@ class Values:
         if pa.types.is_floating(kind):
             numbers = points.value.cast(pa.float64())
             finite = as_numpy(pc.is_finite(numbers))
-            self.maps["numbers"].append(self._keep(replace(points, value=numbers), finite))
+            self.maps["numbers"].append(self._keep(points.with_values(numbers), finite))
         elif pa.types.is_boolean(kind):
             self.maps["booleans"].append(points)
         elif pa.types.is_integer(kind):
             whole = as_numpy(points.value)
             is_exact = (whole < MAX_EXACT_INTEGER) & (whole > -MAX_EXACT_INTEGER)
-            self.add(replace(points, value=pa.array(whole.astype(np.float64))).filter(is_exact))
+            self.add(points.with_values(pa.array(whole.astype(np.float64))).filter(is_exact))
             if len(long := points.filter(~is_exact)):
-                self.maps["json"].append(replace(long, value=long.value.cast(pa.string())))
+                self.maps["json"].append(long.with_values(long.value.cast(pa.string())))
         elif pa.types.is_decimal(kind):
-            self.add_json(replace(points, value=points.value.cast(pa.string())))
+            self.add_json(points.with_values(points.value.cast(pa.string())))
         elif pa.types.is_nested(kind):
             texts = map(_encode, points.value.to_pylist(maps_as_pydicts="lossy"))
-            self.add_json(replace(points, value=pa.array(texts, pa.string())))
+            self.add_json(points.with_values(pa.array(texts, pa.string())))
         else:
-            self.maps["texts"].append(replace(points, value=points.value.cast(pa.string())))
+            self.maps["texts"].append(points.with_values(points.value.cast(pa.string())))
 
     def add_json(self, points: Points) -> None:
         """Add values that are JSON text. What is not valid is left for validation to refuse."""
@@ -62,7 +62,7 @@ class Values:
         code, distinct = encoded(points.value)  # Readings repeat themselves.
         for name, chosen, values in _sorted_json(distinct):
             if chosen.all():
-                self._put(name, replace(points, value=values.take(code)))
+                self._put(name, points.with_values(values.take(code)))
             elif chosen.any():
                 at = np.flatnonzero(chosen[code])
                 self._put(name, Points(points.record[at], points.key[at], values.take(code[at])))
@@ -93,7 +93,7 @@ def by_type(points: Points) -> list[Points]:
         return [points]
     branches = as_numpy(points.value.type_codes)
     parts = {at: points.filter(branches == at) for at in range(points.value.type.num_fields)}
-    return [replace(part, value=part.value.field(at).take(part.value.offsets)) for at, part in parts.items()]
+    return [part.with_values(part.value.field(at).take(part.value.offsets)) for at, part in parts.items()]
 
 
 def _sorted_json(values: pa.Array) -> list[tuple[str | None, Mask, pa.Array]]:
