@@ -3,6 +3,7 @@
 import statistics
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -106,8 +107,8 @@ def live(bench: Bench, seconds: int = 120) -> Figures:
 
 
 def soak(bench: Bench) -> Figures:
-    """Resident memory through 20 minutes at 10,000 messages a second, as each quarter's highest."""
-    figures = {}
+    """Resident memory through 20 minutes at 10,000 messages a second, by the quarter."""
+    samples = defaultdict(list)
     with bench.deployment() as deployment:
         worker = deployment.start_worker()
         processes = {
@@ -118,6 +119,9 @@ def soak(bench: Bench) -> Figures:
             for second in range(duration := bench.scaled(1200)):
                 time.sleep(1)
                 for name, process in processes.items():
-                    label = f"{name}, quarter {4 * second // duration + 1}, MB"
-                    figures[label] = max(figures.get(label, 0), process.memory_info().rss / 1e6)
-    return dict(sorted(figures.items()))
+                    samples[name, 4 * second // duration + 1].append(process.memory_info().rss / 1e6)
+    return {
+        f"{name}, quarter {quarter}, {label} MB": summary(megabytes)
+        for (name, quarter), megabytes in sorted(samples.items())
+        for label, summary in (("median", statistics.median), ("highest", max))
+    }

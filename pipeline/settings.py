@@ -67,7 +67,7 @@ class Settings(BaseSettings):
     )
     online_seconds: PositiveInt = Field(600, description="Silence after which a device is offline.")
 
-    batch_messages: PositiveInt = Field(50_000, description="Messages that fill a worker's batch.")
+    batch_messages: PositiveInt = Field(100_000, description="Messages that fill a worker's batch.")
     batch_seconds: PositiveFloat = Field(1.0, description="The least time between batches that are not full.")
     flow_seconds: PositiveFloat = Field(
         0.5, description="How long a batch waits for one organisation's flows before it goes on without them."

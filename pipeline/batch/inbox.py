@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pipeline.broker.records import Batch, messages_of
 from pipeline.columns import Ints, Mask, as_numpy, offsets_of, spans
 from pipeline.messages import parcel
-from pipeline.messages.decode import Registered, decode
+from pipeline.messages.decode import Registered, decode, heads_of
 from pipeline.messages.parcel import Parcel, open_parcel
 from pipeline.messages.refusals import Refusal
 from pipeline.messages.validate import Validated, validate
@@ -67,14 +67,18 @@ class Inbox:
 
 
 def read_slices(slices: Sequence[Slice], registered: Registered | None = None) -> Inbox:
+    """It empties the slices' batches, whose memory the decoder then reuses."""
     lengths = [len(piece.batches) for piece in slices]
     batch, (values, offset, appended_ms) = messages_of(
         [batch for piece in slices for batch in piece.batches],
         np.repeat([piece.start for piece in slices], lengths),
     )
     partition = np.repeat([piece.partition for piece in slices], lengths)[batch]
+    for piece in slices:
+        piece.batches.clear()
 
-    values, counts, parcels = _unpacked(values)
+    heads = heads_of(values)
+    values, counts, parcels = _unpacked(values, heads)
     partition, offset, appended_ms = (np.repeat(each, counts) for each in (partition, offset, appended_ms))
     place = offset * parcel.MAX_MESSAGES + spans(np.zeros_like(counts), counts)
     first_partition, first_offset, arrival_ms, judged_ms = map(
@@ -88,7 +92,7 @@ def read_slices(slices: Sequence[Slice], registered: Registered | None = None) -
         replays |= {start + row: records for row, records in opened.replays.items()}
     judged_ms = np.where(judged_ms == 0, appended_ms, judged_ms)
 
-    messages, undecodable = decode(values, registered)
+    messages, undecodable = decode(values, registered, None if parcels else heads)
     return Inbox(
         values=values,
         partition=partition,
@@ -107,10 +111,10 @@ def read_slices(slices: Sequence[Slice], registered: Registered | None = None) -
     )
 
 
-def _unpacked(values: pa.Array) -> tuple[pa.Array, Ints, list[tuple[int, Parcel]]]:
+def _unpacked(values: pa.Array, heads: pa.DictionaryArray) -> tuple[pa.Array, Ints, list[tuple[int, Parcel]]]:
     """The values with each parcel's in its place, how many each original gave, and the parcels."""
     counts = np.ones(len(values), np.int64)
-    marked = np.flatnonzero(as_numpy(pc.starts_with(values, parcel.MARKER))).tolist()
+    marked = np.flatnonzero(as_numpy(pc.equal(heads.dictionary, parcel.MARKER).take(heads.indices))).tolist()
     parcels = {row: opened for row in marked if (opened := open_parcel(values[row].as_py()))}
     parts, done = list[pa.Array](), 0
     for row, opened in parcels.items():

@@ -25,14 +25,21 @@ _READ_SINGLY = 256
 _PARTS = 16
 
 
-def decode(values: pa.Array, registered: Registered | None = None) -> tuple[pa.RecordBatch, list[Refusal]]:
+def heads_of(values: pa.Array) -> pa.DictionaryArray:
+    """Each value's first bytes, which tell its framing."""
+    return pc.binary_slice(values, 0, len(wire.HEADER)).dictionary_encode()
+
+
+def decode(
+    values: pa.Array, registered: Registered | None = None, heads: pa.DictionaryArray | None = None
+) -> tuple[pa.RecordBatch, list[Refusal]]:
     """One row of `wire.ARROW_SCHEMA` a value. The row of a refused value is an empty message."""
     batch = _Batch(values)
     sizes = as_numpy(pc.binary_length(values))
     for row in np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist():
         detail = f"the message is {sizes[row]:,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}"
         batch.refuse([row], detail, Reason.TOO_LARGE)
-    for rows in _by_header(values, sizes):
+    for rows in _by_header(heads_of(values) if heads is None else heads, sizes):
         try:
             writer = _writer(values[rows[0]].as_py(), registered)
         except Refused as refusal:
@@ -42,9 +49,9 @@ def decode(values: pa.Array, registered: Registered | None = None) -> tuple[pa.R
     return batch.in_order(), list(batch.refused.values())
 
 
-def _by_header(values: pa.Array, sizes: Ints) -> Iterator[Ints]:
+def _by_header(first_bytes: pa.DictionaryArray, sizes: Ints) -> Iterator[Ints]:
     """The rows of each header, but for those that are too large."""
-    head, heads = encoded(pc.binary_slice(values, 0, len(wire.HEADER)))
+    head, heads = encoded(first_bytes)
     framed = pc.starts_with(heads, REGISTRY_MARKER)
     codes = encoded(pc.if_else(framed, pc.binary_slice(heads, 0, REGISTRY_HEADER_BYTES), heads))[0][head]
     order = stable_order(codes)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-MARKER = b"tidemark\x00\x01"
+MARKER = b"tidemark\x00\x01"  # As long as a message's header.
 MAX_MESSAGES = 1 << 16
 REPLAYED = -1
 

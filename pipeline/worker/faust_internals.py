@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MAX_FETCH_BYTES = 16 << 20  # After decompression.
+_MAX_FETCH_BYTES = 24 << 20  # After decompression.
 _IDLE_SECONDS = 2.0
 _TRAILING_SECONDS = 0.03
 _MIRROR_SECONDS = 2.0
