@@ -132,9 +132,15 @@ def drain(
 ) -> Drained:
     """Start workers on a waiting backlog, and meter everything from the moment that one is ready."""
     services = [deployment.start_worker(wait=False, **settings) for _ in range(workers)]
-    eventually(lambda: any(service.ready() for service in services))
     pids = bench.clickhouse.pid, bench.kafka.pid, *(service.process.pid for service in services)
-    started, before = time.monotonic(), list(map(cpu_seconds, pids))
+    marks = []
+
+    def one_is_ready() -> bool:
+        marks.append((time.monotonic(), list(map(cpu_seconds, pids))))
+        return any(service.ready() for service in services)
+
+    eventually(one_is_ready)
+    started, before = marks[-2]  # It may have begun just after that look.
     wait_for_messages(messages, *services)
     seconds = time.monotonic() - started
     _, kafka_seconds, *worker_seconds = (

@@ -19,5 +19,6 @@ def reuse_freed_memory() -> None:
     """Or glibc hands each batch's arrays back, and the kernel has to clear new pages for the next."""
     if platform.libc_ver()[0] == "glibc":
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")  # Huge pages are cleared whole, used or not.
         for option, size in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, size)

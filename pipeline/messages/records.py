@@ -31,6 +31,9 @@ class Records:
         """How many points each record has."""
         return self.numbers.counts(len(self)) + self.others.counts(len(self))
 
+    def packed(self) -> Self:
+        return replace(self, numbers=self.numbers.packed(len(self)), others=self.others.packed(len(self)))
+
     def take(self, rows: Ints) -> Self:
         return replace(
             self,

@@ -1,6 +1,6 @@
 """Decide all that a batch changes. The only writes here are requests for new key ids."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -60,9 +60,9 @@ class Decider:
                 recall.latest,
                 pace,
             )
-            output, numbered, reached_a_cap = self._numbered(run, standing)
+            output, wanted, numbered, reached_a_cap = self._numbered(run, standing)
             if reached_a_cap:  # A key that a flow read as `latest` may have been left out after all.
-                output, numbered, _ = self._numbered(run, standing)
+                output, wanted, numbered, _ = self._numbered(run, standing)
         with stage_duration.labels("latest").time():
             kept = numbered.counts()
             fate = fates(admitted, standing, output, kept > 0)
@@ -84,7 +84,6 @@ class Decider:
         ]
         letters = letters_of([*admitted.refused, *fate.refused])
 
-        wanted = fates(admitted, standing, output, output.records.counts() > 0)
         capped = (output.records.counts() - kept) * ((wanted.readings | wanted.attributes) & ~fate.duplicates)
         skipped = admitted.skipped * ~fate.duplicates
         # Only numbers of an old reading have a history.
@@ -94,9 +93,13 @@ class Decider:
             rows, events, letters, tally, int(skipped.sum()) + output.skipped_values, int(capped.sum())
         )
 
-    def _numbered(self, run: FlowRun, standing: Standing) -> tuple[FlowOutput, Numbered, bool]:
-        """Run the flows and give ids to the keys that they save. Also says whether a cap was reached."""
+    def _numbered(self, run: FlowRun, standing: Standing) -> tuple[FlowOutput, Fates, Numbered, bool]:
+        """Run the flows and give ids to the keys that they save.
+
+        Also gives the records' fates if every key had an id, and says whether a cap was reached.
+        """
         output, admitted = run.output(), self._admitted
+        output = replace(output, records=output.records.packed())
         fate = fates(admitted, standing, output, output.records.counts() > 0)
         use = KeyUse(output.records, self._senders.org[admitted.device], self._senders.orgs)
         requests = use.requests(self._control.state, fate.readings | fate.attributes)
@@ -104,7 +107,7 @@ class Decider:
             self._control.submit(AddKeys(keys))
         state = self._control.state
         reached_a_cap = any(not state.room_for_keys(org) for keys in requests for org, _ in keys)
-        return output, use.numbered(state), reached_a_cap
+        return output, fate, use.numbered(state), reached_a_cap
 
     def _attribute_rows(self, numbered: Numbered, fate: Fates) -> pa.RecordBatch:
         inbox, records = self._inbox, self._admitted.records
