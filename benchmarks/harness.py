@@ -78,7 +78,7 @@ def wait_for_messages(count: int, *workers: Service) -> None:
 def wait_for_merges(deployment: Deployment) -> None:
     """Until ClickHouse has started no merge or mutation for two seconds.
 
-    Parts that are too few for a merge would wait a minute. They are merged now, so that their cost counts.
+    Parts that are too few for a merge would wait for minutes. They are merged now, so that their cost counts.
     """
     tables = deployment.rows(
         "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree'"

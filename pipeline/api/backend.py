@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# A look costs nothing. Only a sync notices an outage, or a topic that was replaced.
 _LOOK_SECONDS, _LOOKS_A_SYNC = 0.2, 10
 _SETTLE_SECONDS = 0.35
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pipeline.columns import (
     Ints,
@@ -100,7 +101,7 @@ class Packed(Points):
     def key(self) -> Ints:  # type: ignore[override]
         return self.for_each_point(self.layouts.key)
 
-    def for_each_point(self, of_layouts: np.ndarray) -> np.ndarray:
+    def for_each_point(self, of_layouts: NDArray[Any]) -> NDArray[Any]:
         """Spread out an array that has one entry for each of `layouts.key`."""
         return take_lists(of_layouts, self.layouts.counts, self.layout)
 

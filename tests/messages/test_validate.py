@@ -81,3 +81,32 @@ def test_what_is_no_value_is_skipped_and_counted():
 
 def test_json_integers_join_the_other_numbers():
     assert checked(GOOD | {"json": {"b": "2"}}).records.numbers.value.to_pylist() == [1, 2]
+
+
+def test_keys_that_spell_the_same_text_stay_apart():
+    sent = [{"ab": 1, "c": 2}, {"a": 3, "bc": 4}, {"abc": 5}, {}, {"c": 6, "ab": 7}, {"ab": 8, "c": 9}]
+    records = checked(*({"ts": NOW, "numbers": numbers} for numbers in sent)).records
+    numbers, read = records.numbers, [{} for _ in sent]
+    names = records.keys.take(numbers.key).to_pylist()
+    for record, name, value in zip(numbers.record, names, numbers.value.to_pylist(), strict=True):
+        read[record][name] = value
+    assert read == sent
+
+
+def test_each_record_is_refused_for_its_own_key():
+    numbers = {"ts": NOW, "numbers": {"a": 1, "b": 2}}
+    result = checked(*(numbers | {"texts": {key: ""}} for key in ["b", "c", "a", "b", "c"]))
+    assert result.records.index.tolist() == [1, 4]
+    assert [(each.record, each.detail[:7]) for each in result.refused] == [
+        (0, "key 'b'"),
+        (2, "key 'a'"),
+        (3, "key 'b'"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("numbers", 1), ("booleans", True), ("texts", ""), ("json", "1")]
+)
+def test_a_batch_whose_only_key_is_empty_is_refused(name, value):
+    (refusal,) = checked({"ts": NOW, name: {"": value}}).refused
+    assert refusal.detail == "key '' is empty"
