@@ -74,19 +74,22 @@ class Backend:
         while True:
             try:
                 await self.synced()
+                if not self._following:
+                    log.info("following the control log again")
+                self._following = True
+                await self._until_sync_is_due()
             except Exception as error:  # Whatever it was, the state must not go stale for good.
                 if self._following:
                     unexplained = not isinstance(error, TidemarkError)
                     log.warning("cannot follow the control log: %s", error, exc_info=unexplained)
                 self._following = False
-            else:
-                if not self._following:
-                    log.info("following the control log again")
-                self._following = True
-            for _ in range(_LOOKS_A_SYNC):
                 await asyncio.sleep(_LOOK_SECONDS)
-                if not (self._following and self.control.seems_current()):
-                    break
+
+    async def _until_sync_is_due(self) -> None:
+        for _ in range(_LOOKS_A_SYNC):
+            await asyncio.sleep(_LOOK_SECONDS)
+            if not self.control.seems_current():
+                return
 
 
 def backend_of(request: Request) -> Backend:

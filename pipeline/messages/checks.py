@@ -1,6 +1,7 @@
 """What makes a message or a record unacceptable. The gateway, import and workers all ask here."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -119,23 +120,31 @@ class _Verdicts:
         self.valid[rows] = False
 
 
+class _Named(NamedTuple):
+    """A `Packed` whose layouts still hold names."""
+
+    layout: Ints
+    counts: Ints
+    names: pa.Array
+    value: pa.Array
+
+
 def _packed_maps(sent: pa.StructArray) -> tuple[pa.Array, list[Packed]]:
     """The distinct keys, and the points of each of the four maps."""
     maps = [_by_layout(sent.field(name)) for name in _MAPS]
-    codes, keys = encoded(pa.concat_arrays([names for _, _, names, _ in maps]))
-    key_codes = np.split(codes, np.cumsum([len(names) for _, _, names, _ in maps[:-1]]))
+    codes, keys = encoded(pa.concat_arrays([each.names for each in maps]))
+    key_codes = np.split(codes, np.cumsum([len(each.names) for each in maps[:-1]]))
     return keys, [
-        Packed(layout, Layouts(counts, key), value)
-        for (layout, counts, _, value), key in zip(maps, key_codes, strict=True)
+        Packed(each.layout, Layouts(each.counts, key), each.value)
+        for each, key in zip(maps, key_codes, strict=True)
     ]
 
 
-def _by_layout(maps: pa.MapArray) -> tuple[Ints, Ints, pa.Array, pa.Array]:
-    """Each map's layout, each layout's number of keys, the layouts' keys, and all the values."""
+def _by_layout(maps: pa.MapArray) -> _Named:
     offsets = as_numpy(maps.offsets)
     names, values = maps.values[offsets[0] : offsets[-1]].flatten()
     if not len(names):
-        return np.zeros(len(maps), np.int64), np.zeros(1, np.int64), names, values
+        return _Named(np.zeros(len(maps), np.int64), np.zeros(1, np.int64), names, values)
     offsets = offsets - offsets[0]
     _, bounds, text = names.buffers()
     starts = np.frombuffer(bounds, np.int32)[names.offset :][: len(names) + 1]
@@ -144,7 +153,7 @@ def _by_layout(maps: pa.MapArray) -> tuple[Ints, Ints, pa.Array, pa.Array]:
     cuts, _ = encoded(as_strings(np.diff(starts), offsets))
     layout, first = grouped(cuts * len(spellings) + spelling)
     counts = (offsets[first + 1] - offsets[first]).astype(np.int64)
-    return layout, counts, names.take(spans(offsets[first], counts)), values
+    return _Named(layout, counts, names.take(spans(offsets[first], counts)), values)
 
 
 def _check_times(verdicts: _Verdicts, ts: Ints, arrival_ms: Ints) -> None:
@@ -162,18 +171,18 @@ def _check_times(verdicts: _Verdicts, ts: Ints, arrival_ms: Ints) -> None:
 
 def _check_keys(verdicts: _Verdicts, keys: pa.Array, maps: list[Packed]) -> None:
     """Of the records whose four layouts are the same, one stands for all."""
-    kind, first = grouped(maps[0].layout)
+    group, first = grouped(maps[0].layout)
     for each in filter(len, maps[1:]):
-        kind, first = grouped(each.layout * len(first) + kind)
+        group, first = grouped(each.layout * len(first) + group)
     samples = [each.layouts.take(each.layout[first]) for each in maps]
     sample = np.concatenate([owners(each.counts) for each in samples])
     key = np.concatenate([each.key for each in samples])
 
-    def refuse(faulty_kind: Ints, faulty_key: Ints, reason: Reason, detail: str) -> None:
-        if len(faulty_kind):
-            kinds, earliest = np.unique(faulty_kind, return_index=True)
-            rows = np.flatnonzero(np.isin(kind, kinds))
-            verdicts.points(rows, faulty_key[earliest][np.searchsorted(kinds, kind[rows])], reason, detail)
+    def refuse(faulty_group: Ints, faulty_key: Ints, reason: Reason, detail: str) -> None:
+        if len(faulty_group):
+            groups, earliest = np.unique(faulty_group, return_index=True)
+            rows = np.flatnonzero(np.isin(group, groups))
+            verdicts.points(rows, faulty_key[earliest][np.searchsorted(groups, group[rows])], reason, detail)
 
     for faulty, reason, detail in name_faults(keys):
         refuse(sample[faulty[key]], key[faulty[key]], reason, detail)

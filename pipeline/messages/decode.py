@@ -49,11 +49,12 @@ def decode(
     return batch.in_order(), list(batch.refused.values())
 
 
-def _by_header(first_bytes: pa.DictionaryArray, sizes: Ints) -> Iterator[Ints]:
+def _by_header(heads: pa.DictionaryArray, sizes: Ints) -> Iterator[Ints]:
     """The rows of each header, but for those that are too large."""
-    head, heads = encoded(first_bytes)
-    framed = pc.starts_with(heads, REGISTRY_MARKER)
-    codes = encoded(pc.if_else(framed, pc.binary_slice(heads, 0, REGISTRY_HEADER_BYTES), heads))[0][head]
+    distinct = heads.dictionary
+    framed = pc.starts_with(distinct, REGISTRY_MARKER)
+    header, _ = encoded(pc.if_else(framed, pc.binary_slice(distinct, 0, REGISTRY_HEADER_BYTES), distinct))
+    codes = header[as_numpy(heads.indices)]
     order = stable_order(codes)
     order = order[sizes[order] <= MAX_MESSAGE_BYTES]
     yield from np.split(order, np.flatnonzero(run_starts(codes[order])))[1:]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-MARKER = b"tidemark\x00\x01"  # As long as a message's header.
+MARKER = b"tidemark\x00\x01"  # As long as a message's header, so that one look finds either.
 MAX_MESSAGES = 1 << 16
 REPLAYED = -1
 

@@ -54,6 +54,7 @@ class Points:
         return np.bincount(self.record, minlength=records)
 
     def with_values(self, value: pa.Array) -> "Points":
+        """In the same form, which `dataclasses.replace` could not keep."""
         return Points(self.record, self.key, value)
 
     def filter(self, keep: Mask) -> "Points":
@@ -106,12 +107,13 @@ class Packed(Points):
         return take_lists(of_layouts, self.layouts.counts, self.layout)
 
     def counts(self, records: int) -> Ints:
-        return self.sizes
+        return self.packed(records).sizes
 
     def with_values(self, value: pa.Array) -> "Packed":
         return Packed(self.layout, self.layouts, value)
 
     def packed(self, records: int) -> "Packed":
+        assert records == len(self.layout), "these are other records' points"
         return self
 
     def take(self, rows: Ints) -> "Packed":

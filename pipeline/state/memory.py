@@ -18,7 +18,10 @@ _WINDOW_COLUMNS = ["key_id", "ts", "value", "text"]
 
 
 class Strands(NamedTuple):
-    """Each is one key's values in `length` consecutive readings of a device, which lie `step` cells apart."""
+    """Each is one key's values in `length` consecutive readings of a device, which lie `step` cells apart.
+
+    `reading` and `cell` are those of its first value.
+    """
 
     key_id: Ints
     reading: Ints

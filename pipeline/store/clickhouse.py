@@ -12,6 +12,7 @@ import pyarrow as pa
 from clickhouse_connect.driver import Client, httputil
 from clickhouse_connect.driver.exceptions import DatabaseError, OperationalError
 from clickhouse_connect.driver.external import ExternalData
+from urllib3 import Retry
 from urllib3.exceptions import HTTPError
 
 from pipeline.errors import Denied, Refused, Unavailable
@@ -71,7 +72,7 @@ class Store:
         with self.explained():
             self.client.raw_insert(
                 table="",  # The statement leads the body.
-                # The client would send bytes again after a dropped connection. A generator it cannot.
+                # After a dropped connection the client would resend bytes, but never a generator.
                 insert_block=(piece for piece in pieces),
                 settings={"async_insert": 0} | settings,
                 transport_settings={"Content-Length": str(sum(map(len, pieces)))},
@@ -108,7 +109,7 @@ class Store:
     def client(self) -> Client:
         """Use it within `explained`."""
         url, ca_file = self._url, self._settings.clickhouse_ca_file
-        return clickhouse_connect.get_client(
+        client = clickhouse_connect.get_client(
             interface=url.scheme,
             host=url.hostname,
             port=url.port or 0,
@@ -124,6 +125,9 @@ class Store:
             # A write counts once most replicas have it, so that another can take over.
             settings={"insert_quorum": "auto", "insert_quorum_parallel": 1} if self.replica else {},
         )
+        # By default urllib3 sends any request again after a TLS error, even a write that has happened.
+        cast(Any, client).http_retries = Retry(1, other=0, redirect=False)
+        return client
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -161,14 +165,14 @@ class _Pieces:
     closed = False
 
     def __init__(self) -> None:
-        self.written: list[bytes] = []
+        self.written: list[bytes | pa.Buffer] = []
 
-    def write(self, piece: Any) -> int:
+    def write(self, piece: bytes | pa.Buffer) -> int:
         self.written.append(piece)
         return len(piece)
 
 
-def _serialized(rows: pa.Table) -> list[bytes]:
+def _serialized(rows: pa.Table) -> list[bytes | pa.Buffer]:
     """As one block, which ClickHouse writes whole or not at all."""
     with pa.ipc.new_stream(sink := _Pieces(), rows.schema) as writer:
         writer.write_table(rows.combine_chunks())

@@ -100,14 +100,14 @@ class Decider:
         """
         output, admitted = run.output(), self._admitted
         output = replace(output, records=output.records.packed())
-        fate = fates(admitted, standing, output, output.records.counts() > 0)
+        wanted = fates(admitted, standing, output, output.records.counts() > 0)
         use = KeyUse(output.records, self._senders.org[admitted.device], self._senders.orgs)
-        requests = use.requests(self._control.state, fate.readings | fate.attributes)
+        requests = use.requests(self._control.state, wanted.readings | wanted.attributes)
         for keys in requests:
             self._control.submit(AddKeys(keys))
         state = self._control.state
         reached_a_cap = any(not state.room_for_keys(org) for keys in requests for org, _ in keys)
-        return output, fate, use.numbered(state), reached_a_cap
+        return output, wanted, use.numbered(state), reached_a_cap
 
     def _attribute_rows(self, numbered: Numbered, fate: Fates) -> pa.RecordBatch:
         inbox, records = self._inbox, self._admitted.records

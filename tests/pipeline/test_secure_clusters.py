@@ -1,19 +1,23 @@
 """Someone's own clusters: Kafka with TLS, a client certificate and SASL, and ClickHouse behind TLS."""
 
 import asyncio
+import os
 import ssl
 import threading
 from types import SimpleNamespace
 
+import pyarrow as pa
 import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
+from pipeline.errors import Unavailable
 from pipeline.local.kafka import KafkaServer
 from pipeline.local.ports import free_port
 from tests.support.deployment import Deployment
 
 PASSWORD = "kafka-secret"
+UNREADABLE_TLS_RECORD = b"\x17\x03\x03\x00\x20" + bytes(32)
 
 
 def pem_of(leaf):
@@ -54,14 +58,21 @@ def secure_kafka(tmp_path, files):
 
 @pytest.fixture
 def secure_clickhouse(clickhouse_server, files):
-    async def pipe(reader, writer):
+    garbling = threading.Event()
+
+    async def pipe(reader, writer, *, answers=False):
         while chunk := await reader.read(1 << 16):
+            if answers and garbling.is_set():
+                garbling.clear()
+                os.write(writer.get_extra_info("socket").fileno(), UNREADABLE_TLS_RECORD)
             writer.write(chunk)
         writer.close()
 
     async def relay(reader, writer):
         answers, requests = await asyncio.open_connection("127.0.0.1", clickhouse_server.port)
-        await asyncio.gather(pipe(reader, requests), pipe(answers, writer), return_exceptions=True)
+        await asyncio.gather(
+            pipe(reader, requests), pipe(answers, writer, answers=True), return_exceptions=True
+        )
 
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(files.server)
@@ -69,7 +80,7 @@ def secure_clickhouse(clickhouse_server, files):
     server = loop.run_until_complete(asyncio.start_server(relay, "127.0.0.1", port, ssl=context))
     threading.Thread(target=loop.run_forever, daemon=True).start()
     url = f"https://{clickhouse_server.user}:{clickhouse_server.password}@127.0.0.1:{port}"
-    yield SimpleNamespace(url_for=lambda database: f"{url}/{database}")
+    yield SimpleNamespace(url_for=lambda database: f"{url}/{database}", garble_an_answer=garbling.set)
     loop.call_soon_threadsafe(server.close)
 
 
@@ -105,3 +116,20 @@ def test_readings_travel_over_tls_and_sasl_and_wrong_credentials_are_named(
                 1,
                 True,
             ), failed.stderr
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda store: store.execute("INSERT INTO once SELECT 7"),
+        lambda store: store.insert("INSERT INTO once", pa.table({"n": [7]})),
+    ],
+    ids=["a statement", "rows"],
+)
+def test_a_write_is_not_sent_again_after_a_tls_error(kafka_server, secure_clickhouse, files, tmp_path, write):
+    with Deployment(kafka_server, secure_clickhouse, tmp_path, clickhouse_ca_file=files.ca) as deployment:
+        deployment.store.execute("CREATE TABLE once (n Int64) ENGINE = Memory")
+        secure_clickhouse.garble_an_answer()
+        with pytest.raises(Unavailable, match="SSL"):
+            write(deployment.store)
+        assert deployment.rows("SELECT n FROM once") == [{"n": 7}]
