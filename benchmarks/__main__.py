@@ -39,6 +39,7 @@ USUAL: dict[str, Callable[[Bench], Figures]] = {
 }
 OTHERS: dict[str, Callable[[Bench], Figures]] = {
     "live": steady.live,
+    "live-without-series": steady.live_without_series,
     "slow-flow": steady.slow_flow,
     "hostile": comparisons.hostile,
     "windows": partial(_deployed, windows.run),

@@ -85,9 +85,11 @@ def _delays(deployment: Deployment, probes: int) -> Figures:
     return {"median, s": statistics.median(delays), "slowest, s": max(delays)}
 
 
-def live(bench: Bench, seconds: int = 120) -> Figures:
+def live(bench: Bench, seconds: int = 120, without: tuple[str, ...] = ()) -> Figures:
     """200,000 devices at 20,000 messages a second: one message a device in a batch."""
     with bench.deployment() as deployment:
+        for view in without:
+            deployment.store.execute(f"DROP VIEW {view}")
         worker = deployment.start_worker()
         pids = worker.process.pid, bench.clickhouse.pid, bench.kafka.pid
         before = list(map(cpu_seconds, pids))
@@ -104,6 +106,11 @@ def live(bench: Bench, seconds: int = 120) -> Figures:
             "Kafka CPU a message, µs": 1e6 * (cpu_seconds(pids[2]) - before[2]) / sum(sent),
             "behind at the end, s": behind,
         }
+
+
+def live_without_series(bench: Bench) -> Figures:
+    """What is left of `live` with no row for each key: no rollups and no latest values."""
+    return live(bench, without=("fill_ingest_numbers", "fill_latest_values"))
 
 
 def soak(bench: Bench) -> Figures:
