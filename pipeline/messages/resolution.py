@@ -181,6 +181,7 @@ def _timestamp(written: Shape, target: Target) -> Projection:
 def _texts(column: pa.Array) -> tuple[pa.Array, Faults]:
     """The decoder lets invalid UTF-8 through."""
     with suppress(pa.ArrowInvalid):
+        # Arrow checks each string apart, which costs ten times this look at all their bytes.
         if np.frombuffer(column.buffers()[2], np.uint8).max(initial=0) > _LAST_ASCII:
             column.validate(full=True)
         return column, []
