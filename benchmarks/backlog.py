@@ -7,7 +7,7 @@ import fastavro
 
 from benchmarks.harness import Bench, Figures, disk_bytes, drain, publish
 from benchmarks.traffic import MESSAGES, fleet_backlog
-from pipeline.messages import wire
+from pipeline.messages.avro import wire
 
 _DECODED_SAMPLE = 200_000
 

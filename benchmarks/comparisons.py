@@ -12,7 +12,7 @@ from benchmarks.traffic import DEVICES, MESSAGES, among_orgs, fleet_backlog
 from pipeline.broker.config import producer_config
 from pipeline.clock import now_ms
 from pipeline.control.events import CreateOrg, Org, SaveFlow
-from pipeline.messages import wire
+from pipeline.messages.avro import wire
 from pipeline.store.windows import trim
 from tests.support.deployment import Deployment
 

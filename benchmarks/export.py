@@ -23,7 +23,7 @@ from benchmarks.harness import (
 from benchmarks.traffic import DEVICES, among_orgs, fleet_backlog
 from pipeline.broker.config import producer_config
 from pipeline.control.events import CreateOrg, Org
-from pipeline.messages import wire
+from pipeline.messages.avro import wire
 from pipeline.messages.homes import kafka_keys
 from tests.support.deployment import Deployment
 from tests.writers.registry import RegistryServer

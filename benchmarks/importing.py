@@ -20,11 +20,11 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import Bench, Figures, peak_megabytes
 from pipeline.clock import now_ms
-from pipeline.ingest.files.options import Options
-from pipeline.ingest.files.reader import read_file
-from pipeline.ingest.files.sending import send
+from pipeline.importer.options import Options
+from pipeline.importer.reader import read_file
+from pipeline.importer.sending import send
 from pipeline.ingest.producer import Producer
-from pipeline.messages import wire
+from pipeline.messages.avro import wire
 from pipeline.messages.values import record_of
 from pipeline.settings import Settings
 from pipeline.store.receipts import new_receipt

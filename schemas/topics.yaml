@@ -5,7 +5,7 @@ messages:
   producers: [devices, the HTTP gateway, tidemark import, workers when they forward]
   consumers: [workers]
   key: org/device
-  value: avro/device_message.v1.avsc in single-object encoding, or a parcel of forwarded messages
+  value: avro/device_message.v1.avsc in single-object encoding, or an envelope of forwarded messages
   config:
     message.timestamp.type: LogAppendTime
     cleanup.policy: delete

@@ -7,8 +7,8 @@ from fastapi.security import HTTPBearer
 
 from pipeline.api.backend import backend_of
 from pipeline.api.errors import ApiError
-from pipeline.api.keyring import ADMIN
 from pipeline.control.events import Org
+from pipeline.gateway.keyring import ADMIN
 from pipeline.store.credentials import DEVICE, Credential
 
 Need = Literal["read", "write", "manage", "admin"]

@@ -8,13 +8,13 @@ from typing import Annotated, ParamSpec, TypeVar
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
-from pipeline.api.keyring import Keyring
-from pipeline.api.rounds import Rounds
 from pipeline.broker.topics import Topics
 from pipeline.control.events import Org
 from pipeline.control.log import ControlLog
 from pipeline.control.state import ControlState
 from pipeline.errors import TidemarkError
+from pipeline.gateway.coalescer import Rounds
+from pipeline.gateway.keyring import Keyring
 from pipeline.settings import Settings
 from pipeline.store.clickhouse import Store
 

@@ -11,9 +11,9 @@ import uvicorn
 
 from pipeline.api.app import create_app
 from pipeline.api.backend import Backend
-from pipeline.api.front import Front
-from pipeline.api.gateway.shortcut import Shortcut
+from pipeline.api.middleware import Front
 from pipeline.api.routes import sending
+from pipeline.api.shortcut import Shortcut
 from pipeline.errors import Refused, Unavailable
 from pipeline.settings import Settings
 from pipeline.store.migrations import require_current

@@ -18,8 +18,8 @@ from pipeline.control.state import ControlState
 from pipeline.errors import Refused
 from pipeline.flows import Flow, FlowInput, Latest
 from pipeline.ingest import payloads
+from pipeline.messages.avro.wire import ARROW_SCHEMA
 from pipeline.messages.validate import validate
-from pipeline.messages.wire import ARROW_SCHEMA
 from pipeline.store import lookups
 from pipeline.store.clickhouse import Store
 

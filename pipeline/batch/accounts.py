@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.batch.admission import Admitted
-from pipeline.batch.inbox import Inbox
+from pipeline.batch.decoded_batch import DecodedBatch
 from pipeline.batch.senders import Senders
 from pipeline.clock import DAY_MS
 from pipeline.columns import Ints, Mask, as_numpy, grouped
-from pipeline.messages.wire import RECEIPT_KEY
+from pipeline.messages.avro.wire import RECEIPT_KEY
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.store.journal import CHECKPOINT, RECEIPT, SEEN, USAGE, journal_rows
 
@@ -29,7 +29,7 @@ class Tally:
     refused: Ints
 
 
-def seen_rows(inbox: Inbox, senders: Senders, admitted: Admitted, online_ms: int) -> pa.RecordBatch:
+def seen_rows(inbox: DecodedBatch, senders: Senders, admitted: Admitted, online_ms: int) -> pa.RecordBatch:
     present = admitted.accepted & ~admitted.erased
     last_seen = np.full(len(senders), -1)
     np.maximum.at(last_seen, senders.of_message[present], inbox.arrival_ms[present])
@@ -40,7 +40,7 @@ def seen_rows(inbox: Inbox, senders: Senders, admitted: Admitted, online_ms: int
     )
 
 
-def usage_rows(inbox: Inbox, senders: Senders, counted: Mask, tally: Tally) -> pa.RecordBatch:
+def usage_rows(inbox: DecodedBatch, senders: Senders, counted: Mask, tally: Tally) -> pa.RecordBatch:
     """`counted` says which messages add to the message counter."""
     rows = np.flatnonzero(counted | (tally.stored_points > 0))
     org, day, partition = (
@@ -62,7 +62,7 @@ def usage_rows(inbox: Inbox, senders: Senders, counted: Mask, tally: Tally) -> p
     return journal_rows(USAGE, len(first), columns)
 
 
-def receipt_rows(inbox: Inbox, admitted: Admitted, tally: Tally, now_ms: int) -> pa.RecordBatch:
+def receipt_rows(inbox: DecodedBatch, admitted: Admitted, tally: Tally, now_ms: int) -> pa.RecordBatch:
     asked = pc.map_lookup(inbox.messages["metadata"], RECEIPT_KEY, "first")
     rows = np.flatnonzero(as_numpy(asked.is_valid()) & admitted.settled & ~inbox.replayed)
     rows = rows[as_numpy(pc.match_substring_regex(asked.take(rows), "^[0-9]{1,18}$"))]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.batch.inbox import Inbox
+from pipeline.batch.decoded_batch import DecodedBatch
 from pipeline.batch.senders import Senders
 from pipeline.columns import Ints, Mask, as_numpy
 from pipeline.messages.limits import Reason
@@ -30,7 +30,7 @@ class Admitted:
     skipped: Ints
 
 
-def admit(inbox: Inbox, senders: Senders, due: Mask) -> Admitted:
+def admit(inbox: DecodedBatch, senders: Senders, due: Mask) -> Admitted:
     device = senders.of_message
     strangers = np.flatnonzero(~senders.known[device])
     refused = [

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
+from pipeline.batch.decoded_batch import DecodedBatch, Slice
 from pipeline.batch.forwarding import first_deliveries
-from pipeline.batch.inbox import Inbox, Slice
 from pipeline.batch.pace import Pace
 from pipeline.batch.senders import Senders
 from pipeline.columns import Mask, as_numpy
@@ -24,7 +24,7 @@ class Portion:
 
     org: str
     partition: int
-    inbox: Inbox
+    inbox: DecodedBatch
     due: Mask
     reached: Checkpoint
     """Where the organisation stands after them."""
@@ -36,7 +36,7 @@ def _of_org(senders: Senders, org: str) -> Mask:
     return np.array([each == org for each in senders.orgs], bool)[senders.org[senders.of_message]]
 
 
-def waiting(inbox: Inbox, senders: Senders, checkpoints: Mapping[int, Checkpoint]) -> Mask:
+def waiting(inbox: DecodedBatch, senders: Senders, checkpoints: Mapping[int, Checkpoint]) -> Mask:
     """The messages whose organisation is behind in their partition."""
     place = {org: at for at, org in enumerate(senders.orgs)}
     lanes = [
@@ -53,7 +53,7 @@ def left_behind(
     reached: Mapping[int, Checkpoint],
     before: Mapping[int, Checkpoint],
     orgs: Collection[str],
-    inbox: Inbox,
+    inbox: DecodedBatch,
     senders: Senders,
 ) -> dict[int, Checkpoint]:
     """`reached`, with the organisations still at `before` in each partition that has messages of theirs."""
@@ -66,7 +66,13 @@ def left_behind(
 
 
 def portion_of(
-    inbox: Inbox, senders: Senders, org: str, last: Slice, point: Checkpoint, records: float, pace: Pace
+    inbox: DecodedBatch,
+    senders: Senders,
+    org: str,
+    last: Slice,
+    point: Checkpoint,
+    records: float,
+    pace: Pace,
 ) -> Portion:
     """Whole messages of `inbox`, which ends with the slice `last`, until they hold over `records` records."""
     lane, theirs = point.behind[org], _of_org(senders, org)

@@ -7,14 +7,14 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from pipeline import flows
 from pipeline.batch.admission import Admitted
+from pipeline.batch.decoded_batch import DecodedBatch
 from pipeline.batch.duplicates import after_a_twin
-from pipeline.batch.inbox import Inbox
+from pipeline.batch.flow_choice import flows_of
 from pipeline.batch.pace import Pace, parsed
 from pipeline.batch.senders import Senders
 from pipeline.columns import Ints, Mask, as_numpy, encoded, grouped, offsets_of, run_starts, stable_order
-from pipeline.control.state import ROOT, ControlState, Timeline
+from pipeline.control.state import ControlState
 from pipeline.flows import Flow, FlowInput, FlowOutput, Latest, Saved
 from pipeline.messages.points import Points
 from pipeline.messages.records import Records
@@ -23,17 +23,9 @@ StoredLatest = Callable[[str, Ints], Latest]
 """Gives a key's stored latest value for each of some devices."""
 
 
-def governing_source(control: ControlState, org: str, key: str, arrival_ms: int) -> str:
-    """The flow for a message from the device `key`: its profile's, or else the root flow."""
-    saved = control.flows.get(org, {})
-    profile = control.profiles.get(key, Timeline()).as_of(arrival_ms)
-    sources = (saved[name].as_of(arrival_ms) for name in (profile, ROOT) if name in saved)
-    return next(filter(None, sources), flows.DEFAULT_ROOT)
-
-
 @dataclass(frozen=True)
 class FlowRun:
-    inbox: Inbox
+    inbox: DecodedBatch
     senders: Senders
     admitted: Admitted
     control: ControlState
@@ -45,7 +37,7 @@ class FlowRun:
     def output(self) -> FlowOutput:
         """One row for each admitted record. Raises `Overrun`."""
         records, device = self.admitted.records, self.admitted.device
-        source, sources = self._sources()
+        source, sources = flows_of(self.control, self.senders, device, self.inbox.judged_ms[records.message])
         if len(sources) == 1:
             return self._run(sources[0], records, np.arange(len(records)), [])
 
@@ -65,32 +57,6 @@ class FlowRun:
                 (rows, self._run(sources[source[rows[0]]], records.between(start, end), rows, earlier))
             )
         return _joined([output for _, output in done], np.argsort(order))
-
-    def _sources(self) -> tuple[Ints, list[str]]:
-        """Each record's place in a list of distinct flow sources."""
-        senders, control, device = self.senders, self.control, self.admitted.device
-        edited = [control.flows[org] for org in senders.orgs if org in control.flows]
-        if not edited or not len(device):
-            return np.zeros(len(device), np.int64), [flows.DEFAULT_ROOT]
-        profiles = (
-            list(map(control.profiles.get, senders.key))
-            if any(set(each) != {ROOT} for each in edited)
-            else []
-        )
-        subject = senders.org.copy()
-        profiled = np.flatnonzero(np.fromiter(map(bool, profiles), bool, len(profiles)))
-        subject[profiled] = len(senders.orgs) + profiled
-
-        timelines = [*(timeline for each in edited for timeline in each.values()), *filter(None, profiles)]
-        moments = np.unique([change.at_ms for timeline in timelines for change in timeline])
-        judged_ms = self.inbox.judged_ms[self.admitted.records.message]
-        case, first = grouped(subject[device] * (len(moments) + 1) + np.searchsorted(moments, judged_ms))
-        places: dict[str, int] = {}
-        sources = (
-            governing_source(control, senders.orgs[senders.org[at]], senders.key[at], ms)
-            for at, ms in zip(device[first].tolist(), judged_ms[first].tolist(), strict=True)
-        )
-        return np.array([places.setdefault(source, len(places)) for source in sources])[case], list(places)
 
     def _run(
         self, source: str, records: Records, rows: Ints, earlier: list[tuple[Ints, FlowOutput]]

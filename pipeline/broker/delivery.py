@@ -17,7 +17,7 @@ class Outgoing(NamedTuple):
     headers: Sequence[tuple[str, str | bytes | None]] = ()
 
 
-class Courier:
+class SyncProducer:
     """For one thread at a time."""
 
     def __init__(self, settings: Settings) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pipeline.columns import Ints
-from pipeline.messages.avro_arrays import ArrayReader
+from pipeline.messages.avro.arrays import ArrayReader
 
 # Kafka puts a zigzag varint of its length before each record, as Avro does before a string.
 _RECORDS = ArrayReader("string")

@@ -9,7 +9,7 @@ from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from pipeline.errors import NotFound, Refused, Unavailable
-from pipeline.messages.writers import Writer
+from pipeline.messages.avro.writers import Writer
 
 UNKNOWN_FOR_SECONDS = 5
 _TIMEOUT_SECONDS = 5

@@ -18,7 +18,7 @@ from pipeline.errors import Refused, Unavailable
 from pipeline.settings import Settings
 
 if TYPE_CHECKING:
-    from pipeline.ingest.files.reading import Reading
+    from pipeline.importer.reading import Reading
     from pipeline.store.receipts import Receipt
 
 Text = str | None
@@ -54,9 +54,9 @@ def import_file(
     as_json: AsJson = False,
 ) -> None:
     """Load a file of readings. Exit status: 0 all in, 1 some rows refused, 2 nothing sent."""
-    from pipeline.ingest.files import report
-    from pipeline.ingest.files.options import Options
-    from pipeline.ingest.files.reader import read_file
+    from pipeline.importer import report
+    from pipeline.importer.options import Options
+    from pipeline.importer.reader import read_file
     from pipeline.store.receipts import Receipt
 
     options = Options(
@@ -126,7 +126,7 @@ def _retention_days(settings: Settings, org: str, dry_run: bool) -> tuple[int | 
 
 
 def _load(reading: "Reading", settings: Settings) -> "Receipt":
-    from pipeline.ingest.files.sending import send, wait_until_stored
+    from pipeline.importer.sending import send, wait_until_stored
     from pipeline.ingest.producer import Producer
     from pipeline.store.clickhouse import Store
     from pipeline.store.receipts import new_receipt

@@ -18,8 +18,8 @@ def backup(
     base: Annotated[str | None, Option(help="An earlier backup: copy only what it lacks.")] = None,
 ) -> None:
     """Have ClickHouse back the store up. Workers pause until it has chosen the files to copy."""
+    from pipeline.admin.backups import back_up
     from pipeline.broker.topics import Topics
-    from pipeline.control.backups import back_up
     from pipeline.control.log import ControlLog
     from pipeline.store.clickhouse import Store
     from pipeline.store.migrations import require_current
@@ -57,11 +57,11 @@ def analyst_role(org: Org = "default") -> None:
     from pipeline.control.state import ControlState
     from pipeline.store import analysts
     from pipeline.store.clickhouse import Store
-    from pipeline.store.facts import load_facts
+    from pipeline.store.control_records import load_control_records
     from pipeline.store.migrations import require_current
 
     store = Store(Settings.load())
     require_current(store)
-    ControlState.of(load_facts(store)).org(org)
+    ControlState.of(load_control_records(store)).org(org)
     for statement in analysts.analyst_role(store.database, org):
         print(f"{statement};")

@@ -17,7 +17,7 @@ def migrate(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the SQL, and change nothing.")] = False,
 ) -> None:
     """Create or upgrade the topics and tables."""
-    from pipeline.control.setup import set_up
+    from pipeline.admin.setup import set_up
     from pipeline.store.clickhouse import Store
     from pipeline.store.migrations import pending
 
@@ -58,9 +58,9 @@ def worker() -> None:
 
 def spread() -> None:
     """Spread devices' homes over all partitions of the messages topic, after some were added."""
+    from pipeline.admin.spreading import spread_homes
     from pipeline.broker.topics import Topics
     from pipeline.control.log import ControlLog
-    from pipeline.control.spreading import spread_homes
     from pipeline.store.clickhouse import Store
 
     settings = Settings.load()

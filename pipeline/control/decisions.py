@@ -5,26 +5,26 @@ from msgspec.structs import asdict, replace
 
 from pipeline.control import events
 from pipeline.control.state import ROOT, ControlState, Homes, Timeline
-from pipeline.store.facts import Fact
+from pipeline.store.control_records import ControlRecord
 
 MAX_FLOWS = 100
 """In force in one organisation, beside its root flow."""
 
 
-def decide(state: ControlState, event: events.Event, sequence: int, at_ms: int) -> list[Fact]:
+def decide(state: ControlState, event: events.Event, sequence: int, at_ms: int) -> list[ControlRecord]:
     """The facts that follow from the event: none when it is refused, or changes nothing."""
     return [fact._replace(sequence=sequence, at_ms=at_ms) for fact in _facts(state, event, sequence, at_ms)]
 
 
-def _facts(state: ControlState, event: events.Event, sequence: int, at_ms: int) -> list[Fact]:
+def _facts(state: ControlState, event: events.Event, sequence: int, at_ms: int) -> list[ControlRecord]:
     homes = state.homes
     match event:
         case events.CreateOrg(org) if org.id not in state.orgs:
-            return [Fact("org", org.id, body=_json(org))]
+            return [ControlRecord("org", org.id, body=_json(org))]
         case events.ChangePlan(org) if org in state.orgs:
             changes = {name: value for name, value in asdict(event).items() if value is not msgspec.UNSET}
             del changes["org"]
-            return [Fact("org", org, body=_json(replace(state.orgs[org], **changes)))]
+            return [ControlRecord("org", org, body=_json(replace(state.orgs[org], **changes)))]
         case events.AddKeys(keys):
             return _new_keys(state, keys)
         case events.SaveFlow(org, name, source) if org in state.orgs:
@@ -32,22 +32,25 @@ def _facts(state: ControlState, event: events.Event, sequence: int, at_ms: int) 
         case events.SetProfile(org, device, profile) if org in state.orgs:
             return _profile(state, org, device, profile)
         case events.DeleteDevice(org, device) if org in state.orgs:
-            return [Fact("deletion", org, device, state.life(org, device)), *_profile(state, org, device, "")]
+            return [
+                ControlRecord("deletion", org, device, state.life(org, device)),
+                *_profile(state, org, device, ""),
+            ]
         case events.Revoke(org, ids):
-            return [Fact("revocation", org, each) for each in ids if each not in state.revoked_ids]
+            return [ControlRecord("revocation", org, each) for each in ids if each not in state.revoked_ids]
         case events.Claim(partitions, address):
-            return [Fact("owner", number=partition, body=address) for partition in partitions]
+            return [ControlRecord("owner", number=partition, body=address) for partition in partitions]
         case events.Hold():
-            return [Fact("homes", body=_json(Homes(homes.count, sequence, {}, at_ms)))]
+            return [ControlRecord("homes", body=_json(Homes(homes.count, sequence, {}, at_ms)))]
         case events.HoldAt(hold, offsets) if hold == homes.hold != 0:
-            return [Fact("homes", body=_json(replace(homes, offsets=offsets)))]
+            return [ControlRecord("homes", body=_json(replace(homes, offsets=offsets)))]
         case events.SetHomes(hold, count) if hold == homes.hold and (hold or not homes.count):
-            return [Fact("homes", body=_json(Homes(count)))]
+            return [ControlRecord("homes", body=_json(Homes(count)))]
     return []
 
 
-def _new_keys(state: ControlState, keys: list[tuple[str, str]]) -> list[Fact]:
-    facts: list[Fact] = []
+def _new_keys(state: ControlState, keys: list[tuple[str, str]]) -> list[ControlRecord]:
+    facts: list[ControlRecord] = []
     added: dict[str, int] = {}
     for org, name in dict.fromkeys(keys):
         if (
@@ -56,21 +59,25 @@ def _new_keys(state: ControlState, keys: list[tuple[str, str]]) -> list[Fact]:
             and added.get(org, 0) < state.room_for_keys(org)
         ):
             added[org] = added.get(org, 0) + 1
-            facts.append(Fact("key", org, name, len(state.key_ids[org]) + added[org]))
+            facts.append(ControlRecord("key", org, name, len(state.key_ids[org]) + added[org]))
     return facts
 
 
-def _flow(state: ControlState, org: str, name: str, source: str) -> list[Fact]:
+def _flow(state: ControlState, org: str, name: str, source: str) -> list[ControlRecord]:
     flows = state.flows.get(org, {})
     others = sum(bool(changes.current) for other, changes in flows.items() if other not in (name, ROOT))
     if name != ROOT and others >= MAX_FLOWS:
         return []
-    return [Fact("flow", org, name, len(flows.get(name, ())) + 1, source)]
+    return [ControlRecord("flow", org, name, len(flows.get(name, ())) + 1, source)]
 
 
-def _profile(state: ControlState, org: str, device: str, profile: str) -> list[Fact]:
+def _profile(state: ControlState, org: str, device: str, profile: str) -> list[ControlRecord]:
     changes = state.profiles.get(f"{org}/{device}", Timeline())
-    return [Fact("profile", org, device, len(changes) + 1, profile)] if profile != changes.current else []
+    return (
+        [ControlRecord("profile", org, device, len(changes) + 1, profile)]
+        if profile != changes.current
+        else []
+    )
 
 
 def _json(value: msgspec.Struct) -> str:

@@ -9,7 +9,7 @@ import threading
 
 import msgspec
 
-from pipeline.broker.delivery import Courier, Outgoing
+from pipeline.broker.delivery import Outgoing, SyncProducer
 from pipeline.broker.reader import Reader
 from pipeline.broker.topics import CONTROL, Topics
 from pipeline.control.decisions import decide
@@ -18,7 +18,7 @@ from pipeline.control.state import ControlState
 from pipeline.errors import NotFound, Refused, Unavailable
 from pipeline.settings import Settings
 from pipeline.store.clickhouse import Store
-from pipeline.store.facts import Fact, load_facts, save_facts
+from pipeline.store.control_records import ControlRecord, load_control_records, save_control_records
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class ControlLog:
         self._settings = settings
         self._store = store
         self._topics = Topics(settings)
-        self._courier = Courier(settings)
+        self._producer = SyncProducer(settings)
         self._reader: Reader | None = None
         self._topic_id = ""
         self._lock = threading.RLock()
@@ -67,13 +67,13 @@ class ControlLog:
         finally:
             self._lock.release()
 
-    def submit(self, event: Event) -> list[Fact]:
+    def submit(self, event: Event) -> list[ControlRecord]:
         """Append the event, and return its facts once they are saved: none if it was refused."""
         value = encoded_event(event)
         with self._lock:
             self._catch_up()
             topic_id = self._topic_id
-            (offset,) = self._courier.deliver(CONTROL, [Outgoing(0, value)])
+            (offset,) = self._producer.deliver(CONTROL, [Outgoing(0, value)])
             facts = self._catch_up()
             if topic_id != self._topic_id:
                 raise Unavailable("the control topic was replaced during a change")
@@ -85,7 +85,7 @@ class ControlLog:
                 self._reader.close()
             self._reader = None
 
-    def _catch_up(self) -> list[Fact]:
+    def _catch_up(self) -> list[ControlRecord]:
         end = self._topics.end_offsets(CONTROL, [0])[0]
         topic_id = self._topics.describe(CONTROL).id
         if self._reader is None or topic_id != self._topic_id:
@@ -104,23 +104,23 @@ class ControlLog:
 
     def _open(self, topic_id: str) -> Reader:
         self.close()
-        state = ControlState.of(load_facts(self._store))
+        state = ControlState.of(load_control_records(self._store))
         if topic_id not in state.topics:
             self._topics.require_append_time(CONTROL)
-            start = Fact("topic", name=topic_id, sequence=state.sequence + 1)
-            save_facts(self._store, [start])
+            start = ControlRecord("topic", name=topic_id, sequence=state.sequence + 1)
+            save_control_records(self._store, [start])
             state.apply(start)
         self.state, self._topic_id = state, topic_id
         return Reader(self._settings, CONTROL)
 
-    def _take(self, value: bytes, sequence: int, at_ms: int) -> list[Fact]:
+    def _take(self, value: bytes, sequence: int, at_ms: int) -> list[ControlRecord]:
         try:
             facts = decide(self.state, _DECODER.decode(value), sequence, at_ms)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             log.warning("control event %d is unreadable and does nothing: %s", sequence, error)
             facts = []
         if facts:
-            save_facts(self._store, facts)
+            save_control_records(self._store, facts)
         for fact in facts:
             self.state.apply(fact)
         self.state.sequence = sequence

@@ -9,7 +9,7 @@ import msgspec
 
 from pipeline.control.events import Org
 from pipeline.errors import NotFound
-from pipeline.store.facts import Fact
+from pipeline.store.control_records import ControlRecord
 
 ROOT = "root"
 """The flow of every device whose profile has none."""
@@ -73,7 +73,7 @@ class ControlState:
     homes: Homes = field(default_factory=Homes)
 
     @classmethod
-    def of(cls, facts: Iterable[Fact]) -> Self:
+    def of(cls, facts: Iterable[ControlRecord]) -> Self:
         state = cls()
         for fact in facts:
             state.apply(fact)
@@ -91,7 +91,7 @@ class ControlState:
     def room_for_keys(self, org: str) -> int:
         return max(self.orgs[org].max_keys - len(self.key_ids[org]), 0)
 
-    def apply(self, fact: Fact) -> None:
+    def apply(self, fact: ControlRecord) -> None:
         kind, org, name, number, body, sequence, at_ms = fact
         match kind:
             case "topic":

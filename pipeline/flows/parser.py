@@ -10,7 +10,7 @@ from pipeline.flows.document import Node
 from pipeline.flows.expressions import Compiler, Program, Slot, syntax
 from pipeline.flows.flow import Flow
 from pipeline.flows.keys import Globs
-from pipeline.flows.prospects import prospects
+from pipeline.flows.reachability import reachability
 from pipeline.flows.suggestions import shortened, suggest
 from pipeline.messages.checks import name_faults
 
@@ -38,7 +38,7 @@ def parse(source: str) -> Flow:
         raise root.refusal("expected steps: and a list of blocks")
     parser = _Parser()
     steps = parser.steps(fields["steps"], {})
-    return Flow(steps, prospects(steps).saves, frozenset(parser.latest_keys), frozenset(parser.reads))
+    return Flow(steps, reachability(steps).saves, frozenset(parser.latest_keys), frozenset(parser.reads))
 
 
 class _Parser:

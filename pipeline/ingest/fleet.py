@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from pipeline.clock import DAY_MS, HOUR_MS
 from pipeline.columns import Floats, Ints, blanks
-from pipeline.messages.wire import ARROW_SCHEMA
+from pipeline.messages.avro.wire import ARROW_SCHEMA
 
 _RECORD = ARROW_SCHEMA.field("records").type.value_type
 _STATES = pa.array(["running", "idle", "fault"])

@@ -13,7 +13,7 @@ from pipeline.broker.topics import MESSAGES, topic_name
 from pipeline.clock import now_ms
 from pipeline.columns import as_numpy
 from pipeline.errors import Refused, Unavailable
-from pipeline.messages import wire
+from pipeline.messages.avro import wire
 from pipeline.messages.homes import kafka_keys
 from pipeline.messages.limits import MAX_MESSAGE_BYTES
 from pipeline.messages.values import record_of

@@ -7,11 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.broker.delivery import Courier, Outgoing
+from pipeline.broker.delivery import Outgoing, SyncProducer
 from pipeline.broker.reader import Reader
 from pipeline.broker.topics import DEAD_LETTERS, MESSAGES, Topics
-from pipeline.messages.decode import decode
-from pipeline.messages.parcel import Parcel
+from pipeline.messages.avro.decode import decode
+from pipeline.messages.envelope import Envelope
 from pipeline.settings import Settings
 from pipeline.store.letters import Entry
 
@@ -48,19 +48,19 @@ def readable(value: bytes) -> dict[str, Any] | None:
 
 def replay(settings: Settings, entries: list[Entry]) -> list[Entry]:
     """Returns the letters that were sent. Sending one twice stores nothing twice."""
-    courier, partitions = Courier(settings), Topics(settings).describe(MESSAGES).partitions
+    producer, partitions = SyncProducer(settings), Topics(settings).describe(MESSAGES).partitions
     letters, sent = bytes_of(settings, entries), []
     while chunk := list(islice(letters, _LETTERS_A_DELIVERY)):
-        courier.deliver(
+        producer.deliver(
             MESSAGES,
-            [Outgoing(entry.partition % partitions, _parcel(entry, value)) for entry, value in chunk],
+            [Outgoing(entry.partition % partitions, _envelope(entry, value)) for entry, value in chunk],
         )
         sent += [entry for entry, _ in chunk]
     return sent
 
 
-def _parcel(entry: Entry, value: bytes) -> bytes:
-    return Parcel(
+def _envelope(entry: Entry, value: bytes) -> bytes:
+    return Envelope(
         values=[value],
         partitions=[entry.partition],
         offsets=[entry.offset],

@@ -12,11 +12,11 @@ import pyarrow as pa
 from faust.app.base import BootStrategy
 
 from pipeline import metrics
-from pipeline.batch.inbox import Inbox, read_slices
+from pipeline.batch.decoded_batch import DecodedBatch, read_slices
 from pipeline.broker.topics import MESSAGES, group_id, topic_name
 from pipeline.control.owners import WindowRequest
 from pipeline.errors import Unavailable
-from pipeline.messages.decode import Registered
+from pipeline.messages.avro.decode import Registered
 from pipeline.state.memory import Memory
 from pipeline.worker.faust_internals import BatchConsumer, BatchTransport, TablesWithoutChangelogs
 from pipeline.worker.fetches import Fetch
@@ -80,7 +80,7 @@ class Worker(faust.App):
                 )
 
         @self.agent(decoded, name="store")
-        async def store(batches: AsyncIterable[tuple[Fetch, Inbox | Unavailable | None]]) -> None:
+        async def store(batches: AsyncIterable[tuple[Fetch, DecodedBatch | Unavailable | None]]) -> None:
             async for fetch, inbox in batches:
                 await self._in(self._storing, self.storer.store, fetch, inbox)
                 fetch.assignment.room.release()
@@ -170,7 +170,7 @@ class Worker(faust.App):
             raise
 
 
-def _read(fetch: Fetch, registered: Registered | None) -> Inbox | Unavailable | None:
+def _read(fetch: Fetch, registered: Registered | None) -> DecodedBatch | Unavailable | None:
     if not fetch.slices or fetch.assignment.revoked:
         return None
     with metrics.stage_duration.labels("decode").time():

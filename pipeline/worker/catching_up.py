@@ -1,10 +1,10 @@
 """Read the messages of organisations that are behind a second time, and store them between batches."""
 
 from pipeline.batch import lanes
-from pipeline.batch.inbox import read_slices
+from pipeline.batch.decoded_batch import read_slices
 from pipeline.batch.pace import Overrun, Pace
 from pipeline.batch.senders import senders_of
-from pipeline.messages.decode import Registered
+from pipeline.messages.avro.decode import Registered
 from pipeline.worker.faust_internals import reread
 from pipeline.worker.tenure import Outdated, Services, Tenure
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 from pipeline.batch import saves
 from pipeline.batch.accounts import Tally
 from pipeline.batch.admission import Admitted
-from pipeline.batch.inbox import Inbox
+from pipeline.batch.dead_letters import Letter, letters_of
+from pipeline.batch.decoded_batch import DecodedBatch
 from pipeline.batch.key_ids import KeyUse, Numbered
-from pipeline.batch.letters import Letter, letters_of
 from pipeline.batch.outcome import Fates, Standing, fates
 from pipeline.batch.pace import Pace
 from pipeline.batch.running_flows import FlowRun
@@ -40,7 +40,9 @@ class Decided:
 class Decider:
     """For one batch. It moves latest values in `memory`, which is therefore void unless the batch commits."""
 
-    def __init__(self, control: ControlLog, inbox: Inbox, senders: Senders, admitted: Admitted) -> None:
+    def __init__(
+        self, control: ControlLog, inbox: DecodedBatch, senders: Senders, admitted: Admitted
+    ) -> None:
         self._control, self._inbox, self._senders, self._admitted = control, inbox, senders, admitted
 
     def decide(self, store: Store, memory: Memory, pace: Pace, now_ms: int) -> Decided:

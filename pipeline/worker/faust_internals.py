@@ -26,7 +26,7 @@ from faust.types import TP, ConsumerMessage
 from mode import Service
 
 from pipeline import metrics
-from pipeline.batch.inbox import Slice
+from pipeline.batch.decoded_batch import Slice
 from pipeline.broker.config import TIMEOUT_SECONDS
 from pipeline.broker.topics import MESSAGES, topic_name
 from pipeline.errors import Unavailable

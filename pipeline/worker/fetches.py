@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from pipeline.batch.inbox import Slice
+from pipeline.batch.decoded_batch import Slice
 from pipeline.store.checkpoints import Checkpoint
 
 _FETCHES_IN_HAND = 2  # One is decoded while the other is stored.

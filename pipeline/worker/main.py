@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from pipeline.broker.delivery import Courier
+from pipeline.broker.delivery import SyncProducer
 from pipeline.broker.topics import MESSAGES, Topics
 from pipeline.control.log import ControlLog
 from pipeline.errors import Refused, Unavailable
@@ -34,7 +34,9 @@ async def run_worker(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     store = Store(settings)
-    services = Services(settings, store, Topics(settings), Courier(settings), ControlLog(settings, store))
+    services = Services(
+        settings, store, Topics(settings), SyncProducer(settings), ControlLog(settings, store)
+    )
     probes = Probes()
     address = await _listen(settings, probes)
     log.info("metrics at %s/metrics", address)

@@ -11,7 +11,7 @@ from aiokafka.consumer import fetcher
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecordBase as Format
 
-from pipeline.batch.inbox import Slice
+from pipeline.batch.decoded_batch import Slice
 from pipeline.broker.records import Batch
 
 # After decompression, which can give any multiple of what was fetched.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pipeline import metrics
-from pipeline.batch.inbox import Inbox
+from pipeline.batch.decoded_batch import DecodedBatch
 from pipeline.broker.registry import Registry
 from pipeline.errors import Unavailable
 from pipeline.state.memory import Memory
@@ -38,7 +38,7 @@ class Storer:
         self._assignment: Assignment | None = None
         self._wait_seconds = _FIRST_WAIT_SECONDS
 
-    def store(self, fetch: Fetch, inbox: Inbox | Unavailable | None) -> None:
+    def store(self, fetch: Fetch, inbox: DecodedBatch | Unavailable | None) -> None:
         """In place of an inbox comes the outage that kept the fetch from being decoded."""
         assignment = fetch.assignment
         if assignment.revoked or self.stopping.is_set():
@@ -76,7 +76,7 @@ class Storer:
         except Unavailable as outage:
             self._end(assignment, self._note(outage))
 
-    def _advance(self, tenure: Tenure, fetch: Fetch, inbox: Inbox | Unavailable | None) -> None:
+    def _advance(self, tenure: Tenure, fetch: Fetch, inbox: DecodedBatch | Unavailable | None) -> None:
         tenure.check()
         if isinstance(inbox, Unavailable):  # Nothing was written, so the tenure stands.
             self.stopping.wait(self._note(inbox))

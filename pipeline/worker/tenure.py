@@ -10,17 +10,17 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from pipeline import metrics
-from pipeline.batch import accounts, forwarding, lanes, letters
+from pipeline.batch import accounts, dead_letters, forwarding, lanes
 from pipeline.batch.admission import Admitted, admit
-from pipeline.batch.inbox import Inbox, Slice
+from pipeline.batch.decoded_batch import DecodedBatch, Slice
 from pipeline.batch.pace import Overrun, Pace
 from pipeline.batch.senders import Senders, senders_of
-from pipeline.broker.delivery import Courier
+from pipeline.broker.delivery import SyncProducer
 from pipeline.broker.topics import DEAD_LETTERS, MESSAGES, Topics
 from pipeline.clock import SECOND_MS, now_ms
 from pipeline.control.events import Claim
+from pipeline.control.holds import end_stale_hold
 from pipeline.control.log import ControlLog
-from pipeline.control.spreading import end_stale_hold
 from pipeline.errors import Refused
 from pipeline.settings import Settings
 from pipeline.state.memory import Memory
@@ -43,7 +43,7 @@ class Services:
     settings: Settings
     store: Store
     topics: Topics
-    courier: Courier
+    producer: SyncProducer
     control: ControlLog
     inserted: threading.Event = field(default_factory=threading.Event)
     """Set after each batch that adds to the state manager's table."""
@@ -70,7 +70,7 @@ class Tenure:
         stored = load_checkpoints(store)
         self.checkpoints = resume_points(topics, partitions, stored, self.epoch)
         if moved := {at: point for at, point in self.checkpoints.items() if point != stored.get(at)}:
-            # A new generation must be on record before any parcel carries it.
+            # A new generation must be on record before any envelope carries it.
             self._journal.commit([accounts.checkpoint_rows(moved)])
         log.info("epoch %d owns partitions, at offsets %s", self.epoch, self.offsets)
 
@@ -87,10 +87,10 @@ class Tenure:
         if state.homes.count != self._homes or not still_valid(self._services.topics, self.checkpoints):
             raise Outdated
 
-    def commit(self, slices: list[Slice], inbox: Inbox) -> None:
+    def commit(self, slices: list[Slice], inbox: DecodedBatch) -> None:
         """Store a batch, or the part of it that a hold allows. `check` must follow its fetch.
 
-        A crash before the journal has the batch leaves only what may safely happen twice: parcels, which
+        A crash before the journal has the batch leaves only what may safely happen twice: envelopes, which
         homes take once, and letters that no index names. After that, the next owner finishes the batch.
         """
         settings, control = self._services.settings, self._services.control
@@ -114,8 +114,8 @@ class Tenure:
                 reached = lanes.left_behind(reached, self.checkpoints, overrun.orgs, inbox, senders)
         with metrics.stage_duration.labels("forward").time():
             home = senders.home[senders.of_message]
-            self._services.courier.deliver(
-                MESSAGES, list(forwarding.parcels(inbox, arrived.away, home, reached))
+            self._services.producer.deliver(
+                MESSAGES, list(forwarding.envelopes(inbox, arrived.away, home, reached))
             )
         counted = arrived.accepted & ~inbox.replayed
         rows = [
@@ -136,13 +136,13 @@ class Tenure:
         reached = lanes.moved_on(self.checkpoints[partition], portion.org, portion.reached)
         self._write(inbox, senders, admitted, decided, [usage], {partition: reached})
 
-    def _decide(self, inbox: Inbox, senders: Senders, admitted: Admitted, pace: Pace) -> Decided:
+    def _decide(self, inbox: DecodedBatch, senders: Senders, admitted: Admitted, pace: Pace) -> Decided:
         decider = Decider(self._services.control, inbox, senders, admitted)
         return decider.decide(self._services.store, self._memory, pace, now_ms())
 
     def _write(
         self,
-        inbox: Inbox,
+        inbox: DecodedBatch,
         senders: Senders,
         admitted: Admitted,
         decided: Decided,
@@ -151,13 +151,13 @@ class Tenure:
     ) -> None:
         written_ms = now_ms()
         with metrics.stage_duration.labels("letters").time():
-            offsets = self._services.courier.deliver(
-                DEAD_LETTERS, [letters.outgoing(letter, inbox) for letter in decided.letters]
+            offsets = self._services.producer.deliver(
+                DEAD_LETTERS, [dead_letters.outgoing(letter, inbox) for letter in decided.letters]
             )
         rows = [
             *decided.rows,
             *counts,
-            letters.letter_rows(decided.letters, offsets, inbox, senders, admitted.settled, written_ms),
+            dead_letters.letter_rows(decided.letters, offsets, inbox, senders, admitted.settled, written_ms),
             accounts.receipt_rows(inbox, admitted, decided.tally, written_ms),
             accounts.checkpoint_rows(reached),
         ]

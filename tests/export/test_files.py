@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline.clock import now_ms
-from pipeline.messages import wire
+from pipeline.messages.avro import wire
 from pipeline.messages.values import record_of
 
 MINUTE, DAY = 60_000, 86_400_000

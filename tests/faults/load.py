@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
-from pipeline.messages import parcel
+from pipeline.messages import envelope
 from tests.model import flows, writing
 from tests.model.ledger import Ledger
 from tests.model.traffic import Traffic, message_of, record_of
@@ -35,18 +35,18 @@ class ForwardingLedger(Ledger):
         self.forwarded_again = 0
 
     def in_arrival_order(self):
-        self._read_parcels()
+        self._read_envelopes()
 
         def turn(entry):
             return max(self.forwardings.get(entry.arrival, {}).values(), default=entry.arrival)
 
         return sorted(self.entries, key=turn)
 
-    def _read_parcels(self):
+    def _read_envelopes(self):
         self.forwarded_again = 0
         for message in self._topic():
-            if message.value().startswith(parcel.MARKER):
-                held = msgspec.msgpack.decode(message.value().removeprefix(parcel.MARKER))
+            if message.value().startswith(envelope.MARKER):
+                held = msgspec.msgpack.decode(message.value().removeprefix(envelope.MARKER))
                 arrivals = zip(held["arrivals_ms"], held["partitions"], held["offsets"], strict=True)
                 for place, arrival in enumerate(arrivals):
                     turn = message.timestamp()[1], message.partition(), message.offset(), place

@@ -11,8 +11,8 @@ import threading
 import time
 from pathlib import Path
 
-from pipeline.batch import inbox
-from pipeline.broker.delivery import Courier
+from pipeline.batch import decoded_batch
+from pipeline.broker.delivery import SyncProducer
 from pipeline.broker.topics import CONTROL, DEAD_LETTERS, MESSAGES
 from pipeline.cli.main import main
 from pipeline.store.journal import Journal
@@ -66,7 +66,7 @@ def _start(create, *arguments, **named):
     create(*arguments, **named)
 
 
-@around(inbox, "decode")
+@around(decoded_batch, "decode")
 def _decode(decode, *arguments, **named):
     reach("decoding")
     return decode(*arguments, **named)
@@ -96,11 +96,11 @@ def _commit_late(commit, tenure, portion):
         _thread.late_epoch = None
 
 
-@around(Courier, "deliver")
-def _deliver(deliver, courier, topic, outgoing):
+@around(SyncProducer, "deliver")
+def _deliver(deliver, producer, topic, outgoing):
     if topic == CONTROL and in_hand():
         reach("asking for keys")
-    offsets = deliver(courier, topic, outgoing)
+    offsets = deliver(producer, topic, outgoing)
     if outgoing and in_hand():
         reach(_STEP_AFTER_DELIVERY[topic])
     return offsets

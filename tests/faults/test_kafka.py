@@ -6,8 +6,8 @@ import signal
 import pytest
 from confluent_kafka import TopicPartition
 
+from pipeline.admin.setup import set_up
 from pipeline.broker.topics import MESSAGES
-from pipeline.control.setup import set_up
 from tests.faults import server_faults as faults
 from tests.faults.load import Load
 from tests.faults.rig import soon

@@ -8,7 +8,7 @@ import aiokafka
 import pytest
 from aiokafka.errors import CorruptRecordException
 
-from pipeline.batch.inbox import read_slices
+from pipeline.batch.decoded_batch import read_slices
 from pipeline.broker.topics import MESSAGES
 from pipeline.worker.consumer_config import consumer_arguments
 from pipeline.worker.slicing import slicing_consumer

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline import flows
+from pipeline.messages.avro.wire import ARROW_SCHEMA
 from pipeline.messages.limits import Reason
 from pipeline.messages.validate import validate
 from pipeline.messages.values import record_of
-from pipeline.messages.wire import ARROW_SCHEMA
 
 T0 = 1_790_000_000_000
 

@@ -8,12 +8,12 @@ import tracemalloc
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from pipeline.batch.inbox import read_slices
+from pipeline.admin.backups import back_up
+from pipeline.admin.spreading import spread_homes
+from pipeline.batch.decoded_batch import read_slices
 from pipeline.broker.topics import MESSAGES
 from pipeline.clock import now_ms
 from pipeline.control import events
-from pipeline.control.backups import back_up
-from pipeline.control.spreading import spread_homes
 from pipeline.store.checkpoints import load_checkpoints
 from pipeline.worker.faust_internals import reread
 from tests.model import flows, writing

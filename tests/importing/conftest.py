@@ -19,4 +19,4 @@ def read_text(tmp_path):
 def small_chunks(monkeypatch):
     """Make a file of a few thousand rows span several chunks."""
     for module in ("delimited", "json_files", "parquet", "avro"):
-        monkeypatch.setattr(f"pipeline.ingest.files.{module}.CHUNK_BYTES", 4096)
+        monkeypatch.setattr(f"pipeline.importer.{module}.CHUNK_BYTES", 4096)

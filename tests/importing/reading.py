@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import fastavro
 
-from pipeline.ingest.files.options import Options
-from pipeline.ingest.files.reader import read_file
+from pipeline.importer.options import Options
+from pipeline.importer.reader import read_file
 
 
 def ms(moment):

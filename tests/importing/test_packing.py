@@ -1,8 +1,8 @@
 import json
 import random
 
-from pipeline.ingest.files.packing import with_metadata
-from pipeline.messages import wire
+from pipeline.importer.packing import with_metadata
+from pipeline.messages.avro import wire
 from pipeline.messages.limits import MAX_MESSAGE_BYTES, MAX_RECORDS
 
 T = 1_709_287_200_000

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline.errors import Refused
-from pipeline.messages import wire
+from pipeline.messages.avro import wire
 from pipeline.messages.values import record_of
 from tests.importing.reading import avro
 

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 from xxhash import xxh3_64_intdigest
 
-from pipeline.messages import wire
-from pipeline.messages.decode import decode
+from pipeline.messages.avro import wire
+from pipeline.messages.avro.decode import decode
 from pipeline.messages.validate import validate
 from pipeline.messages.values import record_of
 

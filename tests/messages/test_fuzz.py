@@ -11,9 +11,10 @@ import pyarrow as pa
 import pytest
 from fastavro.schema import to_parsing_canonical_form
 
-from pipeline.batch.inbox import read_slices
-from pipeline.messages import parcel, wire
-from pipeline.messages.decode import decode
+from pipeline.batch.decoded_batch import read_slices
+from pipeline.messages import envelope
+from pipeline.messages.avro import wire
+from pipeline.messages.avro.decode import decode
 from pipeline.messages.values import record_of
 from tests.support.batches import batch_of, unpacked
 
@@ -87,12 +88,14 @@ def test_decoding_agrees_with_fastavro(seed, bad_share):
 def test_validation_accounts_for_every_record_of_any_bytes(seed):
     chance = random.Random(seed)
 
-    def parcelled():
+    def envelopeled():
         values = [good_value(chance), mutated(good_value(chance), chance)]
-        return parcel.Parcel(values, [0, 1], [5, 6], [NOW] * 2, [NOW] * 2, {1: [0]}, 2, 3, [7, 8]).encode()
+        return envelope.Envelope(
+            values, [0, 1], [5, 6], [NOW] * 2, [NOW] * 2, {1: [0]}, 2, 3, [7, 8]
+        ).encode()
 
     values = [
-        mutated(parcelled() if chance.random() < 0.3 else good_value(chance), chance) for _ in range(2000)
+        mutated(envelopeled() if chance.random() < 0.3 else good_value(chance), chance) for _ in range(2000)
     ]
     inbox = read_slices(list(unpacked(batch_of(*values, appended_ms=NOW))))
 
@@ -104,6 +107,6 @@ def test_validation_accounts_for_every_record_of_any_bytes(seed):
     assert sorted(kept + lost) == sorted(expected)
     assert kept
     assert lost
-    assert inbox.parcels
+    assert inbox.envelopes
     assert np.isfinite(records.numbers.value.to_numpy()).all()
     assert None not in map(msgspec.json.decode, records.others.value.to_pylist())

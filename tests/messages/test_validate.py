@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from pipeline.messages import wire
-from pipeline.messages.decode import decode
+from pipeline.messages.avro import wire
+from pipeline.messages.avro.decode import decode
 from pipeline.messages.validate import validate
 
 NOW = 1_800_000_000_000

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from pipeline.admin.backups import back_up
 from pipeline.broker.topics import CONTROL, DEAD_LETTERS, MESSAGES
 from pipeline.clock import now_ms
-from pipeline.control.backups import back_up
 from pipeline.control.events import Claim, DeleteDevice
 from pipeline.errors import Unavailable
 from pipeline.local.clickhouse import ClickHouseServer
@@ -155,7 +155,7 @@ def test_a_deletion_as_the_backup_begins_is_reported(deployment, monkeypatch):
 def test_a_backup_that_never_begins_lets_the_workers_go(deployment, monkeypatch):
     stuck = SimpleNamespace(progress=lambda: backups.Progress(0, 0, False))
     monkeypatch.setattr(backups, "start_backup", lambda *_: stuck)
-    monkeypatch.setattr("pipeline.control.backups._MOST_HELD_SECONDS", 1)
+    monkeypatch.setattr("pipeline.admin.backups._MOST_HELD_SECONDS", 1)
     with pytest.raises(Unavailable, match="copied nothing"):
         back_up(deployment.control, deployment.topics, deployment.store, "File('stuck')")
     assert not deployment.control.sync().homes.hold

@@ -9,7 +9,7 @@ from pipeline.broker.reader import Reader
 from pipeline.broker.topics import DEAD_LETTERS
 from pipeline.clock import DAY_MS, now_ms
 from pipeline.control.events import ChangePlan, CreateOrg, DeleteDevice, Org, SaveFlow
-from pipeline.messages import wire
+from pipeline.messages.avro import wire
 from pipeline.messages.values import record_of
 from tests.support.deployment import eventually
 

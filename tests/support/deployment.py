@@ -13,10 +13,10 @@ from confluent_kafka.admin import AdminClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from pipeline import Producer
+from pipeline.admin.setup import set_up
 from pipeline.broker.config import client_config
 from pipeline.broker.topics import CONTROL, DEAD_LETTERS, MESSAGES, Topics, topic_name
 from pipeline.control.log import ControlLog
-from pipeline.control.setup import set_up
 from pipeline.errors import Unavailable
 from pipeline.local.ports import free_port
 from pipeline.settings import Settings

@@ -9,9 +9,9 @@ import pyarrow as pa
 from fastavro.schema import to_parsing_canonical_form
 
 from pipeline.errors import NotFound
-from pipeline.messages import wire
-from pipeline.messages.decode import decode
-from pipeline.messages.writers import Writer
+from pipeline.messages.avro import wire
+from pipeline.messages.avro.decode import decode
+from pipeline.messages.avro.writers import Writer
 
 NOW = 1_800_000_000_000
 MAPS = ("numbers", "booleans", "texts", "json")

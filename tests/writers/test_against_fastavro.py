@@ -7,7 +7,7 @@ import random
 import pytest
 
 from pipeline.errors import Refused
-from pipeline.messages import wire
+from pipeline.messages.avro import wire
 from tests.writers.schemas import NOW, array_of, bare, decoded, framed, map_of, message, record_type, resolved
 
 LOGICAL = [

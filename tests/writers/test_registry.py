@@ -16,8 +16,8 @@ from pipeline.broker.config import producer_config
 from pipeline.broker.registry import UNKNOWN_FOR_SECONDS, Registry
 from pipeline.clock import now_ms
 from pipeline.errors import Refused, Unavailable
-from pipeline.messages import wire
-from pipeline.messages.decode import decode
+from pipeline.messages.avro import wire
+from pipeline.messages.avro.decode import decode
 from tests.support.deployment import eventually
 from tests.writers.registry import RegistryServer
 from tests.writers.schemas import framed, header, map_of, message, record_type, variant

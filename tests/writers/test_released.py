@@ -8,8 +8,8 @@ import pytest
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from pipeline.errors import Refused
-from pipeline.messages import wire
-from pipeline.messages.writers import RELEASED, Writer
+from pipeline.messages.avro import wire
+from pipeline.messages.avro.writers import RELEASED, Writer
 from pipeline.resources import SCHEMAS
 from tests.writers.schemas import decoded, variant
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 
 from pipeline.errors import Refused
-from pipeline.messages import wire
-from pipeline.messages.decode import decode
+from pipeline.messages.avro import wire
+from pipeline.messages.avro.decode import decode
+from pipeline.messages.avro.writers import Writer
 from pipeline.messages.validate import validate
-from pipeline.messages.writers import Writer
 from tests.writers.schemas import (
     NOW,
     array_of,

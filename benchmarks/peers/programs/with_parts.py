@@ -16,8 +16,8 @@ import pyarrow as pa
 from aiokafka import TopicPartition
 
 from pipeline.batch import saves
+from pipeline.batch.decoded_batch import Slice, read_slices
 from pipeline.batch.duplicates import after_a_twin, twins
-from pipeline.batch.inbox import Slice, read_slices
 from pipeline.batch.key_ids import Numbered
 from pipeline.batch.senders import senders_of
 from pipeline.cli.runtime import reuse_freed_memory

@@ -13,8 +13,8 @@ from pipeline import metrics
 from pipeline.api.backend import backend_of
 from pipeline.api.bodies import json_content
 from pipeline.api.errors import Error
-from pipeline.api.rounds import Rounds
 from pipeline.errors import TidemarkError, Unavailable
+from pipeline.gateway.coalescer import Rounds
 from pipeline.store.clickhouse import QueryFailed
 from pipeline.store.migrations import require_current
 

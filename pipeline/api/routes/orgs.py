@@ -9,10 +9,10 @@ from msgspec.structs import asdict
 from pipeline.api.access import Admin, AdminOrg, Reader, ReadOrg
 from pipeline.api.backend import Engines
 from pipeline.api.bodies import Json, body, described
-from pipeline.api.keyring import ADMIN
 from pipeline.api.parameters import ORG, V1
 from pipeline.control import plans
 from pipeline.control.events import ChangePlan, MaxKeys, MonthlyMessages, Org, RetentionDays
+from pipeline.gateway.keyring import ADMIN
 
 router = APIRouter(tags=["Organisations"])
 

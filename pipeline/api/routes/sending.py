@@ -13,14 +13,14 @@ from msgspec import Struct
 from pipeline.api.access import SCHEME, authorize, token_holder
 from pipeline.api.backend import Backend
 from pipeline.api.bodies import Json, described, json_content
-from pipeline.api.gateway.commits import Commits
-from pipeline.api.gateway.outbox import Outbox
-from pipeline.api.gateway.quotas import Quotas
 from pipeline.api.parameters import DEV, TOKEN
 from pipeline.control.events import Org
 from pipeline.errors import Refused
+from pipeline.gateway.commits import Commits
+from pipeline.gateway.outbox import Outbox
+from pipeline.gateway.quotas import Quotas
 from pipeline.ingest.payloads import attribute_records, telemetry_records
-from pipeline.messages.wire import RECEIPT_KEY
+from pipeline.messages.avro.wire import RECEIPT_KEY
 from pipeline.store.receipts import new_receipt
 
 _READERS = {"telemetry": telemetry_records, "attributes": attribute_records}

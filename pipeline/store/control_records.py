@@ -1,0 +1,36 @@
+"""What the control log has decided, as ClickHouse keeps it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from pipeline.store.clickhouse import Store
+
+
+class ControlRecord(NamedTuple):
+    """A later fact with the same kind, organisation, name and number replaces an earlier one."""
+
+    kind: str
+    org: str = ""
+    name: str = ""
+    number: int = 0
+    body: str = ""
+    sequence: int = 0
+    at_ms: int = 0
+
+
+def load_control_records(store: Store) -> list[ControlRecord]:
+    """In the order in which they were decided."""
+    table = store.table("""
+        SELECT toString(kind), toString(org), name, number, body, sequence, toUnixTimestamp64Milli(at)
+        FROM facts FINAL ORDER BY sequence, number
+    """)
+    return list(map(ControlRecord, *(column.to_pylist() for column in table.columns)))
+
+
+def save_control_records(store: Store, facts: Sequence[ControlRecord]) -> None:
+    """All or none. Saving a fact again changes nothing."""
+    columns = dict(zip(ControlRecord._fields, zip(*facts, strict=True), strict=True))
+    at = pa.array(columns.pop("at_ms"), pa.timestamp("ms", "UTC"))
+    store.insert("INSERT INTO facts", pa.table({**columns, "at": at}))
