@@ -8,7 +8,7 @@ from fastapi.security import HTTPBearer
 from pipeline.api.backend import backend_of
 from pipeline.api.errors import ApiError
 from pipeline.control.events import Org
-from pipeline.gateway.keyring import ADMIN
+from pipeline.gateway.keys import ADMIN
 from pipeline.store.credentials import DEVICE, Credential
 
 Need = Literal["read", "write", "manage", "admin"]
@@ -32,7 +32,7 @@ async def identify(request: Request) -> Credential:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secret:
         raise _unauthorized("send an API key, as the header `Authorization: Bearer KEY`")
-    caller = await backend_of(request).keyring.find(secret.strip())
+    caller = await backend_of(request).key_cache.find(secret.strip())
     if caller is None or caller.scope == DEVICE:
         raise _unauthorized("the API key is unknown or revoked")
     return caller
@@ -56,7 +56,7 @@ async def authorize(request: Request, need: Need) -> Org:
 async def token_holder(request: Request) -> tuple[Org, str]:
     """The organisation and device of the path's token, which lasts for one life of its device."""
     backend = backend_of(request)
-    holder = await backend.keyring.find(request.path_params["token"])
+    holder = await backend.key_cache.find(request.path_params["token"])
     if holder and holder.scope == DEVICE:
         org = await backend.org(holder.org)
         if holder.life > backend.state.life(org.id, holder.device):

@@ -13,8 +13,8 @@ from pipeline.control.events import Org
 from pipeline.control.log import ControlLog
 from pipeline.control.state import ControlState
 from pipeline.errors import TidemarkError
-from pipeline.gateway.coalescer import Rounds
-from pipeline.gateway.keyring import Keyring
+from pipeline.gateway.coalescer import Coalescer
+from pipeline.gateway.keys import KeyCache
 from pipeline.settings import Settings
 from pipeline.store.clickhouse import Store
 
@@ -35,11 +35,11 @@ class Backend:
         self.settings = settings
         self.store, self.topics = Store(settings), Topics(settings)
         self.control = ControlLog(settings, self.store)
-        self.keyring = Keyring(settings, self.store, self.control)
+        self.key_cache = KeyCache(settings, self.store, self.control)
         self.stopping = asyncio.Event()
         """Set when the server begins to stop. It then waits for requests, so streams should end."""
         self._following = True
-        self._syncs: Rounds[None, ControlState] = Rounds(lambda _: self.control.sync())
+        self._syncs: Coalescer[None, ControlState] = Coalescer(lambda _: self.control.sync())
 
     @property
     def state(self) -> ControlState:

@@ -11,7 +11,9 @@ from starlette.requests import ClientDisconnect
 
 from pipeline.control.plans import Unconfirmed
 from pipeline.errors import Conflict, Denied, NotFound, Refused, TidemarkError, Unavailable
-from pipeline.ingest.payloads import BadPayload
+from pipeline.gateway.commits import NotCommitted
+from pipeline.gateway.payloads import BadPayload
+from pipeline.gateway.quotas import QuotaExceeded
 from pipeline.messages.limits import Reason
 
 _RETRY_SECONDS = 2
@@ -54,6 +56,10 @@ def explained(error: Exception) -> tuple[int, Problem]:
             return 400, Problem("invalid", "the request was cut short")
         case BadPayload(reason=reason):
             return 413 if reason is Reason.TOO_LARGE else 400, Problem(reason, str(error))
+        case QuotaExceeded():
+            return 429, Problem("quota_exceeded", str(error))
+        case NotCommitted():
+            return 504, Problem("not_committed", str(error))
         case Unconfirmed():
             return 409, Problem("unconfirmed", str(error), error.would_erase)
         case Conflict():
@@ -69,7 +75,9 @@ def explained(error: Exception) -> tuple[int, Problem]:
 
 def error_response(error: Exception) -> Response:
     status, problem = explained(error)
-    headers = {"Retry-After": str(_RETRY_SECONDS)} if status == 503 else getattr(error, "headers", None)
+    headers = getattr(error, "headers", None)
+    if status in (429, 503):
+        headers = {"Retry-After": str(getattr(error, "retry_seconds", _RETRY_SECONDS))}
     return Response(msgspec.json.encode(Error(problem)), status, headers, "application/json")
 
 

@@ -16,7 +16,7 @@ from pipeline.messages.limits import MAX_MESSAGE_BYTES, Reason
 _METHODS = frozenset(method.value for method in HTTPMethod)
 
 
-class Front:
+class RequestMiddleware:
     """Routes on the path as sent, so that `%2F` divides nothing; bounds the body; counts the answer."""
 
     def __init__(self, app: ASGIApp) -> None:

@@ -11,7 +11,7 @@ import uvicorn
 
 from pipeline.api.app import create_app
 from pipeline.api.backend import Backend
-from pipeline.api.middleware import Front
+from pipeline.api.middleware import RequestMiddleware
 from pipeline.api.routes import sending
 from pipeline.api.shortcut import Shortcut
 from pipeline.errors import Refused, Unavailable
@@ -30,7 +30,7 @@ _KEEP_ALIVE_SECONDS = 75
 class _Server(uvicorn.Server):
     def __init__(self, backend: Backend) -> None:
         config = uvicorn.Config(
-            Front(Shortcut(create_app(backend), sending.router.routes)),
+            RequestMiddleware(Shortcut(create_app(backend), sending.router.routes)),
             lifespan="on",
             ws="none",
             log_config=None,

@@ -17,7 +17,7 @@ from pipeline.clock import now_ms
 from pipeline.control.state import ControlState
 from pipeline.errors import Refused
 from pipeline.flows import Flow, FlowInput, Latest
-from pipeline.ingest import payloads
+from pipeline.gateway import payloads
 from pipeline.messages.avro.wire import ARROW_SCHEMA
 from pipeline.messages.validate import validate
 from pipeline.store import lookups

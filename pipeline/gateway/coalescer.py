@@ -8,7 +8,7 @@ Question = TypeVar("Question")
 Answer = TypeVar("Answer")
 
 
-class Rounds(Generic[Question, Answer]):
+class Coalescer(Generic[Question, Answer]):
     """Runs `call` in a thread, one at a time, with the questions that came while the last one ran."""
 
     def __init__(self, call: Callable[[list[Question]], Answer], pause_seconds: float = 0) -> None:

@@ -4,9 +4,8 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from pipeline.api.errors import ApiError
-from pipeline.errors import Unavailable
-from pipeline.gateway.coalescer import Rounds
+from pipeline.errors import TidemarkError, Unavailable
+from pipeline.gateway.coalescer import Coalescer
 from pipeline.store.clickhouse import Store
 from pipeline.store.receipts import Receipt, read_receipts
 
@@ -14,9 +13,15 @@ _WAIT_SECONDS = 30
 _POLL_SECONDS = 0.05
 
 
+class NotCommitted(TidemarkError):
+    """Kafka has the message, so it must not be sent again, but no worker has committed it yet."""
+
+
 class Commits:
     def __init__(self, store: Store) -> None:
-        self._polls: Rounds[str, dict[str, Receipt]] = Rounds(partial(read_receipts, store), _POLL_SECONDS)
+        self._polls: Coalescer[str, dict[str, Receipt]] = Coalescer(
+            partial(read_receipts, store), _POLL_SECONDS
+        )
 
     async def wait_for(self, receipt: str) -> Receipt:
         with suppress(TimeoutError):
@@ -25,8 +30,6 @@ class Commits:
                     with suppress(Unavailable):  # A 503 would ask for the message again, and Kafka has it.
                         if found := (await self._polls.ask(receipt)).get(receipt):
                             return found
-        raise ApiError(
-            504,
-            "not_committed",
-            f"Kafka has the message, but no worker has committed it in {_WAIT_SECONDS} s: do not resend it",
+        raise NotCommitted(
+            f"Kafka has the message, but no worker has committed it in {_WAIT_SECONDS} s: do not resend it"
         )

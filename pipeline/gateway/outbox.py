@@ -13,7 +13,7 @@ from pipeline.broker.config import TIMEOUT_SECONDS, producer_config
 from pipeline.broker.topics import MESSAGES, topic_name
 from pipeline.control.log import ControlLog
 from pipeline.errors import Unavailable
-from pipeline.gateway.batches import Encoder, Message
+from pipeline.gateway.encoder import Encoder, Message
 from pipeline.settings import Settings
 
 # Checking a batch costs about as much for one request as for dozens, so a crowd waits for company. A full

@@ -10,16 +10,22 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pipeline.api.errors import ApiError
 from pipeline.clock import SECOND_MS, month_of, now_ms
 from pipeline.control.events import Org
-from pipeline.errors import Unavailable
-from pipeline.gateway.coalescer import Rounds
+from pipeline.errors import Refused, Unavailable
+from pipeline.gateway.coalescer import Coalescer
 from pipeline.store import accounts
 from pipeline.store.clickhouse import Store
 
 _RECOUNT_SECONDS = 2
 _PATIENCE_SECONDS = 1
+
+
+class QuotaExceeded(Refused):
+    def __init__(self, message: str, retry_seconds: int) -> None:
+        super().__init__(message)
+        self.retry_seconds = retry_seconds
+        """Until the next month begins."""
 
 
 @dataclass
@@ -32,12 +38,12 @@ class Tally:
 class Quotas:
     def __init__(self, store: Store) -> None:
         self._tallies: dict[str, Tally] = {}
-        self._counts: Rounds[str, dict[str, int]] = Rounds(
+        self._counts: Coalescer[str, dict[str, int]] = Coalescer(
             lambda orgs: accounts.messages_since(store, orgs, month_of(now_ms())[0])
         )
 
     async def take(self, org: Org) -> Tally:
-        """Count one message, or raise a 429. The caller takes it off again if the message is not sent."""
+        """Count one message, or raise `QuotaExceeded`. The caller undoes that if it is not sent."""
         now, tally = now_ms(), self._tallies.get(org.id)
         if tally is None or now >= tally.month_end_ms:
             tally = self._tallies[org.id] = Tally(month_of(now)[1])
@@ -45,11 +51,9 @@ class Quotas:
             if time.monotonic() > tally.recount_at:
                 await self._recount(org.id, tally)
             if tally.messages >= org.monthly_messages:
-                raise ApiError(
-                    429,
-                    "quota_exceeded",
+                raise QuotaExceeded(
                     f"{org.id!r} has sent the {org.monthly_messages:,} messages a month of its plan",
-                    {"Retry-After": str((tally.month_end_ms - now) // SECOND_MS + 1)},
+                    (tally.month_end_ms - now) // SECOND_MS + 1,
                 )
         tally.messages += 1
         return tally

@@ -14,7 +14,7 @@ from pipeline.api.backend import backend_of
 from pipeline.api.bodies import json_content
 from pipeline.api.errors import Error
 from pipeline.errors import TidemarkError, Unavailable
-from pipeline.gateway.coalescer import Rounds
+from pipeline.gateway.coalescer import Coalescer
 from pipeline.store.clickhouse import QueryFailed
 from pipeline.store.migrations import require_current
 
@@ -36,7 +36,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
             require_current(app.state.backend.store)
             schema_seen = True
 
-    app.state.schema_checks = Rounds(check)
+    app.state.schema_checks = Coalescer(check)
     yield
 
 

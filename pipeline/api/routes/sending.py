@@ -18,8 +18,8 @@ from pipeline.control.events import Org
 from pipeline.errors import Refused
 from pipeline.gateway.commits import Commits
 from pipeline.gateway.outbox import Outbox
+from pipeline.gateway.payloads import attribute_records, telemetry_records
 from pipeline.gateway.quotas import Quotas
-from pipeline.ingest.payloads import attribute_records, telemetry_records
 from pipeline.messages.avro.wire import RECEIPT_KEY
 from pipeline.store.receipts import new_receipt
 

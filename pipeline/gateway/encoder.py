@@ -9,7 +9,7 @@ from pipeline.batch.ages import ages
 from pipeline.batch.senders import senders_of
 from pipeline.clock import DAY_MS, now_ms
 from pipeline.control.state import ControlState
-from pipeline.ingest.payloads import UNDATED, BadPayload
+from pipeline.gateway.payloads import UNDATED, BadPayload
 from pipeline.messages.avro import wire
 from pipeline.messages.checks import Checked, check
 from pipeline.messages.limits import MAX_MESSAGE_BYTES, Reason

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pipeline.control.log import ControlLog
 from pipeline.control.pending_revocations import Ahead, PendingRevocations
 from pipeline.errors import Refused, TidemarkError
-from pipeline.gateway.coalescer import Rounds
+from pipeline.gateway.coalescer import Coalescer
 from pipeline.settings import Settings, required
 from pipeline.store import credentials
 from pipeline.store.clickhouse import Store
@@ -29,7 +29,7 @@ _MIN_ADMIN_CHARACTERS = 24
 _MIN_ADMIN_VARIETY = 8
 
 
-class Keyring:
+class KeyCache:
     def __init__(self, settings: Settings, store: Store, control: ControlLog) -> None:
         admin_key = required(settings.api_key, "api_key").get_secret_value()
         plain = admin_key.isascii() and admin_key.isprintable() and " " not in admin_key
@@ -46,8 +46,8 @@ class Keyring:
         self._mark = 0
         self._ahead = Ahead(set(), set())
         self._confirmed_until = self._vouched_until = -math.inf
-        self._lookups: Rounds[str, dict[str, Credential]] = Rounds(self._look_up)
-        self._looks_ahead: Rounds[None, None] = Rounds(self._look_ahead)
+        self._lookups: Coalescer[str, dict[str, Credential]] = Coalescer(self._look_up)
+        self._looks_ahead: Coalescer[None, None] = Coalescer(self._look_ahead)
 
     async def find(self, secret: str) -> Credential | None:
         digest = digest_of(secret)
