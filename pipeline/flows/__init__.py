@@ -3,9 +3,10 @@
 from pipeline.flows.batch import FlowInput, FlowOutput, Latest, Saved
 from pipeline.flows.engine import run, start
 from pipeline.flows.flow import DEFAULT_ROOT, Flow
+from pipeline.flows.loading import load
 from pipeline.flows.parser import parse
-from pipeline.flows.pausing import Pausable
-from pipeline.flows.tracing import trace
+from pipeline.flows.pausing import Pausable, finished
+from pipeline.flows.tracing import Tracer, trace
 
 __all__ = [
     "DEFAULT_ROOT",
@@ -15,6 +16,9 @@ __all__ = [
     "Latest",
     "Pausable",
     "Saved",
+    "Tracer",
+    "finished",
+    "load",
     "parse",
     "run",
     "start",

@@ -1,6 +1,6 @@
 """The blocks of a flow. Each takes the records that reach it, and gives those that go on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -16,6 +16,8 @@ from pipeline.flows.work import Work
 from pipeline.messages.limits import MAX_VALUE_BYTES
 from pipeline.messages.points import Points
 
+_BLOCK_BYTES = 2 << 10
+
 
 @dataclass(frozen=True)
 class Block:
@@ -26,6 +28,11 @@ class Block:
     @property
     def place(self) -> str:
         return f"line {self.line}, {self.path}"
+
+    @property
+    def compiled_bytes(self) -> int:
+        programs = (each for each in vars(self).values() if isinstance(each, Program))
+        return _BLOCK_BYTES + sum(program.compiled_bytes for program in programs)
 
     def apply(self, work: Work, active: Mask) -> Mask:
         raise NotImplementedError
@@ -55,6 +62,17 @@ class ReadLatest(Block):
     keys: Mapping[str, str]
 
     def apply(self, work: Work, active: Mask) -> Mask:
+        return active
+
+
+@dataclass(frozen=True)
+class Unreadable(Block):
+    """It stands for the whole of a saved flow that cannot be compiled."""
+
+    fault: str
+
+    def apply(self, work: Work, active: Mask) -> Mask:
+        work.fail(np.flatnonzero(active), self.fault)
         return active
 
 
@@ -150,6 +168,14 @@ class Rename(Block):
             for p in (work.numbers, work.others)
         )
         return active
+
+
+def every_block(steps: Steps) -> Iterator[Block]:
+    """In the order of the source."""
+    for block in steps:
+        yield block
+        if isinstance(block, If):
+            yield from every_block(block.then + block.otherwise)
 
 
 def run_steps(steps: Steps, work: Work, active: Mask, observer: Observer | None = None) -> Pausable[Mask]:

@@ -27,3 +27,7 @@ MAX_PATTERN_REPEATS = 100
 # byte of text and JSON that the record came with.
 TEXT_ALLOWANCE_BYTES = 8 << 10
 TEXT_ALLOWANCE_FACTOR = 16
+
+# A test run's answer repeats every value for every block.
+MAX_TRACE_BYTES = 4 << 20
+MAX_TRACE_SECONDS = 5

@@ -10,6 +10,7 @@ from pipeline.flows.document import Node
 from pipeline.flows.expressions import Compiler, Program, Slot, syntax
 from pipeline.flows.flow import Flow
 from pipeline.flows.keys import Globs
+from pipeline.flows.pausing import NO_ROWS, Pausable, finished
 from pipeline.flows.reachability import reachability
 from pipeline.flows.suggestions import shortened, suggest
 from pipeline.messages.checks import name_faults
@@ -32,6 +33,12 @@ _EXAMPLES = {
 
 def parse(source: str) -> Flow:
     """Read YAML or JSON. Raises `Refused` with the place of the first fault and a way to mend it."""
+    return finished(parsing(source))
+
+
+def parsing(source: str) -> Pausable[Flow]:
+    """`parse`, in short steps."""
+    yield NO_ROWS
     root = document.read(source)
     fields = root.fields("steps: and a list of blocks", known=["steps"])
     if not fields:

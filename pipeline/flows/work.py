@@ -157,7 +157,12 @@ class Work:
 
     @cached_property
     def _allowance(self) -> Floats:
-        return TEXT_ALLOWANCE_BYTES + TEXT_ALLOWANCE_FACTOR * text_bytes(self._sent)
+        return text_allowance(self._sent)
+
+
+def text_allowance(records: Records) -> Floats:
+    """The bytes of text that a flow may search, build and copy for each record."""
+    return TEXT_ALLOWANCE_BYTES + TEXT_ALLOWANCE_FACTOR * text_bytes(records)
 
 
 def text_bytes(records: Records) -> Floats:

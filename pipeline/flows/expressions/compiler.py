@@ -3,6 +3,7 @@
 import inspect
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -17,7 +18,7 @@ from pipeline.flows.expressions import functions, operators, patterns
 from pipeline.flows.expressions.cells import Type
 from pipeline.flows.expressions.functions import FUNCTIONS, of_two_numbers
 from pipeline.flows.expressions.names import Names
-from pipeline.flows.expressions.program import Program
+from pipeline.flows.expressions.program import MAX_ESCAPED_BYTES, Output, Program
 from pipeline.flows.expressions.values import Plan, Value, boolean, either, number
 from pipeline.flows.suggestions import shortened, suggest
 from pipeline.messages.limits import MAX_EXACT_INTEGER
@@ -76,13 +77,13 @@ class Compiler:
     def __init__(self, latest_names: Mapping[str, str]) -> None:
         self._plan = Plan()
         self._names = Names(latest_names)
-        self._outputs: list[Value] = []
+        self._outputs: list[tuple[Value, Output]] = []
 
     def add(self, tree: exp.Expr, place: str, *, condition: bool) -> None:
         self._plan.place = place
         value = boolean(self._truth(tree).fill_null(False)) if condition else self._value(tree)
         self._plan.spend(value.size)
-        self._outputs.append(value)
+        self._outputs.append((value, _output(tree, value)))
 
     def program(self) -> Program:
         return Program(self._plan, tuple(self._names.slots), self._outputs)
@@ -211,6 +212,24 @@ class Compiler:
         for i, (_, failures) in enumerate(results[1:], 1):
             self._plan.guard(failures, choice >= i)
         return operators.chosen([(choice == i, value) for i, (value, _) in enumerate(results)])
+
+
+def _output(tree: exp.Expr, value: Value) -> Output:
+    fixed = "".join(each.name for each in tree.find_all(exp.Literal) if each.is_string)
+    escaping = MAX_ESCAPED_BYTES if re.search(r"[\x00-\x1f]", fixed) else 1 + bool({'"', "\\"} & set(fixed))
+    return Output(
+        is_number=set(value.parts) <= {Type.NUMBER},
+        may_be_object=Type.JSON in value.parts,
+        size=value.size,
+        expansion=_expansion(tree),
+        escaping=escaping,
+    )
+
+
+def _expansion(node: exp.Expr) -> float:
+    """A letter can take three times as many bytes in the other case."""
+    changes_case = isinstance(node, exp.Anonymous) and node.name.lower() in ("lower", "upper")
+    return (3 if changes_case else 1) * max(map(_expansion, node.iter_expressions()), default=1)
 
 
 def _number_literal(digits: str) -> Value:

@@ -11,14 +11,29 @@ from numpy.typing import NDArray
 
 from pipeline.columns import Floats, Ints, Mask
 from pipeline.flows.expressions.cells import Cells, Slot, Type
-from pipeline.flows.expressions.values import ZEROS, Plan, Value
+from pipeline.flows.expressions.values import ZEROS, Plan, Size, Value
 from pipeline.flows.limits import TEXT_ALLOWANCE_BYTES
 from pipeline.messages import json_text
 from pipeline.messages.limits import MAX_VALUE_BYTES
 
+MAX_ESCAPED_BYTES = len("\\u0000")
+"""What one byte of text can become in JSON."""
+
 _FAILURE = "failure"
 _ROWS_TIMES_PROGRAM_BYTES = 1 << 31  # A large program holds many columns, so it takes fewer rows at once.
 _NO_ROWS = np.zeros(0, np.int64)
+
+
+class Output(NamedTuple):
+    """What is known of an expression's result before it runs."""
+
+    is_number: bool
+    may_be_object: bool
+    size: Size
+    expansion: float
+    """The factor by which changes of case can take it beyond `size`."""
+    escaping: int
+    """What one byte of its fixed texts can become in JSON."""
 
 
 class Found(NamedTuple):
@@ -63,11 +78,12 @@ class Results:
 
 
 class Program:
-    def __init__(self, plan: Plan, slots: tuple[Slot, ...], outputs: Sequence[Value]) -> None:
+    def __init__(self, plan: Plan, slots: tuple[Slot, ...], outputs: Sequence[tuple[Value, Output]]) -> None:
         self.slots = slots
+        self.outputs = [output for _, output in outputs]
         self.text_work = {slot: factor for slot, factor in plan.text_work.items() if factor}
         results = {
-            _name(i, each): part for i, value in enumerate(outputs) for each, part in value.parts.items()
+            _name(i, each): part for i, (value, _) in enumerate(outputs) for each, part in value.parts.items()
         }
         if plan.failures:
             codes = [pl.when(failed).then(pl.lit(i, pl.Int16)) for i, (failed, _) in enumerate(plan.failures)]
@@ -79,6 +95,7 @@ class Program:
             name for stage in self._stages for expression in stage for name in expression.meta.root_names()
         }
         size_bytes = sum(len(each.meta.serialize()) for stage in self._stages for each in stage)
+        self.compiled_bytes = 4 * size_bytes
         self._rows_at_once = max(1, _ROWS_TIMES_PROGRAM_BYTES // max(1, size_bytes))
         self._inputs = [
             (index, part, name)
