@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Test processes, each with a Kafka and a ClickHouse of its own. A file's tests stay together, in order.
+JOBS ?= 3
+PYTEST := $(BIN)/pytest --dist loadfile
 
-.PHONY: install demo test lint bench chaos docs lock
+.PHONY: install demo check test faults lint bench chaos docs lock
 
 install: .venv/installed
 
@@ -18,8 +21,15 @@ $(BIN)/uv:
 demo: install
 	$(BIN)/tidemark demo
 
+check: lint
+	$(PYTEST) --numprocesses $(JOBS) -m quick
+
 test: lint
-	$(BIN)/pytest
+	$(PYTEST) --numprocesses $(JOBS) -m "quick or engines"
+
+# One at a time, since these tests give workers short sessions and measure their memory.
+faults: install
+	$(PYTEST) -m faults
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,1 +1,6 @@
-pytest_plugins = ["tests.support.servers", "tests.support.deployment", "tests.support.api"]
+pytest_plugins = [
+    "tests.support.suites",
+    "tests.support.servers",
+    "tests.support.deployment",
+    "tests.support.api",
+]

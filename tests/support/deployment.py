@@ -1,11 +1,13 @@
 """A Tidemark of one test's own: its topics and database on the shared servers, and real worker processes."""
 
+import os
 import signal
 import subprocess
 import sys
 import time
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import pytest
@@ -22,9 +24,11 @@ from pipeline.local.ports import free_port
 from pipeline.settings import Settings
 from pipeline.store.checkpoints import load_checkpoints
 from pipeline.store.clickhouse import Store
+from tests.support.forks import Fork, run_fork
 from tests.support.system import plain_environment
 
 _HTTP = httpx.Client(trust_env=False, timeout=30)
+_COMMAND_SECONDS = 200
 
 
 def eventually(condition, seconds=60, what=None):
@@ -39,10 +43,8 @@ def eventually(condition, seconds=60, what=None):
 class Service:
     """A worker or an API process."""
 
-    def __init__(self, command, environment, port, log):
-        self.url, self._log = f"http://127.0.0.1:{port}", log
-        with log.open("w") as output:
-            self.process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+    def __init__(self, process, port, log):
+        self.process, self.url, self._log = process, f"http://127.0.0.1:{port}", log
 
     @property
     def log(self):
@@ -68,6 +70,9 @@ class Service:
 class Deployment:
     """Keyword arguments are settings, for every process that it starts."""
 
+    forks = False
+    """Whether `tidemark` starts as a fork. It does in tests; benchmarks measure new interpreters."""
+
     def __init__(self, kafka_server, clickhouse_server, folder, **settings):
         name = f"t{uuid.uuid4().hex[:12]}"
         self.folder, self.services = folder, []
@@ -92,10 +97,16 @@ class Deployment:
         }
 
     def start(self, arguments, port, *, wait=True, **settings):
+        """The arguments are Python's."""
         log = self.folder / f"{self.settings.namespace}-{len(self.services)}.log"
-        self.services.append(
-            service := Service([sys.executable, *arguments], self.environment(**settings), port, log)
-        )
+        environment = self.environment(**settings)
+        with Path(os.devnull).open() as nothing, log.open("w") as output:
+            if self.forks and arguments[:2] == ["-m", "pipeline"]:
+                process = Fork(arguments[2:], environment, nothing, output, output)
+            else:
+                command = [sys.executable, *arguments]
+                process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+        self.services.append(service := Service(process, port, log))
         if wait:
             eventually(service.ready, what=f"{arguments} to be ready; see {log}")
         return service
@@ -113,14 +124,12 @@ class Deployment:
 
     def run(self, *arguments, stdin=None, **settings):
         """Run the `tidemark` command."""
-        command = [sys.executable, "-m", "pipeline", *map(str, arguments)]
+        arguments, environment = list(map(str, arguments)), self.environment(**settings)
+        if self.forks:
+            return run_fork(arguments, environment, stdin, _COMMAND_SECONDS)
+        command = [sys.executable, "-m", "pipeline", *arguments]
         return subprocess.run(
-            command,
-            env=self.environment(**settings),
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=200,
+            command, env=environment, input=stdin, capture_output=True, text=True, timeout=_COMMAND_SECONDS
         )
 
     def producer(self, org="default"):
@@ -165,6 +174,10 @@ class Deployment:
         ).values():
             deleted.result()
         self.store.execute(f"DROP DATABASE {self.store.database} SYNC")
+
+
+def pytest_configure():
+    Deployment.forks = True
 
 
 @pytest.fixture
