@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
@@ -31,6 +32,24 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tidemark {version('tidemark')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
 
 RUN, SEND, READ, MANAGE = "Run", "Send", "Read", "Manage"
 
@@ -66,3 +85,8 @@ def main() -> None:
     except TidemarkError as error:
         print(f"tidemark: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, Refused) else 1)
+    except ModuleNotFoundError as error:
+        if error.name != "duckdb":
+            raise
+        print('tidemark: the importer is not installed: run pip install ".[import]"', file=sys.stderr)
+        sys.exit(2)

@@ -1,6 +1,5 @@
 """Serves the console's files, which hold no data and need no key."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 from fastapi import APIRouter, Response
@@ -23,19 +22,9 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",  # Modules from two releases must not meet.
 }
-
-
-def _files() -> dict[str, Path]:
-    # Found without importing the package, which would load IPython.
-    package = find_spec("uplot")
-    assert package is not None
-    uplot = Path(str(package.origin)).with_name("static")
-    ours = {file.relative_to(_STATIC).as_posix(): file for file in _STATIC.rglob("*")}
-    theirs = {f"uplot/{name}": uplot / name for name in ("uPlot.iife.js", "uPlot.min.css")}
-    return {name: file for name, file in (ours | theirs).items() if file.suffix in _MEDIA_TYPES}
-
-
-_FILES = _files()
+_FILES = {
+    file.relative_to(_STATIC).as_posix(): file for file in _STATIC.rglob("*") if file.suffix in _MEDIA_TYPES
+}
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
