@@ -25,11 +25,9 @@ def migrate(
     start_logging(settings)
     if dry_run:
         for migration in pending(Store(settings)):
-            print(
-                f"-- {migration.name}",
-                *(f"{statement.strip()};" for statement in migration.statements),
-                sep="\n\n",
-            )
+            print(f"-- {migration.name}")
+            for statement in migration.statements:
+                print(f"{statement.strip()}\n;\n")  # On a line of its own, since a comment may come last.
         return
     for migration in set_up(settings):
         print(f"Applied {migration.name}")

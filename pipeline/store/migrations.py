@@ -1,6 +1,8 @@
 """Numbered migrations, from schemas/clickhouse."""
 
+import hashlib
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from clickhouse_connect.driver.binding import quote_identifier
@@ -11,41 +13,49 @@ from pipeline.settings import Settings
 from pipeline.store.clickhouse import NO_SCHEMA, QueryFailed, Store
 from pipeline.store.replicas import catch_up, replicated, require_right_server
 
-# Never replicated: each replica is migrated by itself.
-_LEDGER = """
-CREATE TABLE IF NOT EXISTS migrations (number UInt32, name String, applied_at DateTime('UTC') DEFAULT now())
-ENGINE = ReplacingMergeTree ORDER BY number SETTINGS fsync_after_insert = 1, fsync_part_directory = 1
-"""
+FOLDER = SCHEMAS / "clickhouse"
+
+# Never replicated: each replica is migrated by itself. Release 0.1.0 made this table without checksums.
+_LEDGER = (
+    """
+    CREATE TABLE IF NOT EXISTS migrations (
+        number UInt32, name String, applied_at DateTime('UTC') DEFAULT now()
+    ) ENGINE = ReplacingMergeTree ORDER BY number SETTINGS fsync_after_insert = 1, fsync_part_directory = 1
+    """,
+    "ALTER TABLE migrations ADD COLUMN IF NOT EXISTS checksum String",
+)
+_COMMENT = r"--[^\n]*|/\*.*?\*/"
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`(?:[^`\\]|\\.)*`"""
+_STATEMENT = re.compile(f"(?:{_COMMENT}|{_QUOTED}|[^;])+", re.DOTALL)
 
 
 class Migration(NamedTuple):
     number: int
     name: str
+    checksum: str
+    """The SHA-256 of the file's text."""
     statements: list[str]
     """Each can be run again, so an interrupted migration is simply repeated."""
 
 
 def known() -> list[Migration]:
-    return [
-        Migration(int(path.name[:4]), path.stem, re.split(r";\s*\n", path.read_text())[:-1])
-        for path in sorted((SCHEMAS / "clickhouse").glob("*.sql"))
-    ]
+    return [_read(path) for path in sorted(FOLDER.glob("*.sql"))]
 
 
 def pending(store: Store) -> list[Migration]:
-    """Raises `Refused` when a later release has migrated this store."""
-    try:
-        applied = {row["number"] for row in store.rows("SELECT number FROM migrations")}
-    except QueryFailed as failure:
-        if failure.name not in NO_SCHEMA:
-            raise
-        applied = set()
-    migrations = known()
+    """Raises `Refused` when a later release has migrated this store, or an applied file has changed."""
+    applied, migrations = _applied(store), known()
     if max(applied, default=0) > migrations[-1].number:
         raise Refused(
             f"the store's schema is at migration {max(applied)}, and this release knows "
             f"{migrations[-1].number}: upgrade Tidemark"
         )
+    for each in migrations:
+        if applied.get(each.number, "") not in ("", each.checksum):
+            raise Refused(
+                f"migration {each.name} has changed since it was applied to {store.database}: "
+                "put the original file back, and make the change in a new migration"
+            )
     return [
         each._replace(statements=list(map(replicated, each.statements))) if store.replica else each
         for each in migrations
@@ -63,16 +73,49 @@ def migrate(settings: Settings) -> list[Migration]:
     """Create the database if need be, and return the migrations that were applied."""
     store, server = Store(settings), Store(settings, in_database=False)
     require_right_server(server)
-    if waiting := pending(store):
+    waiting, applied = pending(store), _applied(store)
+    lacking_checksum = [each for each in known() if applied.get(each.number) == ""]
+    if waiting or lacking_checksum:
         server.execute(f"CREATE DATABASE IF NOT EXISTS {quote_identifier(store.database)}")
-        store.execute(_LEDGER)
-    for number, name, statements in waiting:
-        for statement in statements:
+        for statement in _LEDGER:
             store.execute(statement)
-        store.execute(
-            "INSERT INTO migrations (number, name) SELECT {number:UInt32}, {name:String}",
-            {"number": number, "name": name},
-            async_insert=0,
-        )
+    for migration in lacking_checksum:
+        _record(store, migration)
+    for migration in waiting:
+        for statement in migration.statements:
+            store.execute(statement)
+        _record(store, migration)
     catch_up(store)
     return waiting
+
+
+def _read(path: Path) -> Migration:
+    """A statement ends at a semicolon outside quotes and comments, or at the end of the file."""
+    text = path.read_text(encoding="utf-8")
+    statements = [
+        piece for piece in _STATEMENT.findall(text) if re.sub(_COMMENT, "", piece, flags=re.DOTALL).strip()
+    ]
+    return Migration(int(path.name[:4]), path.stem, hashlib.sha256(text.encode()).hexdigest(), statements)
+
+
+def _applied(store: Store) -> dict[int, str]:
+    """Checksums by migration number. One that was never recorded is empty."""
+    try:
+        rows = store.rows("SELECT * FROM migrations FINAL")
+    except QueryFailed as failure:
+        if failure.name not in NO_SCHEMA:
+            raise
+        return {}
+    return {row["number"]: row.get("checksum", "") for row in rows}
+
+
+def _record(store: Store, migration: Migration) -> None:
+    store.execute(
+        """
+        INSERT INTO migrations (number, name, checksum, applied_at)
+        SELECT {number:UInt32}, {name:String}, {checksum:String},
+            ifNull((SELECT minOrNull(applied_at) FROM migrations WHERE number = {number:UInt32}), now())
+        """,
+        {"number": migration.number, "name": migration.name, "checksum": migration.checksum},
+        async_insert=0,
+    )

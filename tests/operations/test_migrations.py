@@ -1,4 +1,5 @@
 import re
+import shutil
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,8 +7,9 @@ import pytest
 
 from pipeline.errors import Refused
 from pipeline.settings import Settings
+from pipeline.store import migrations
 from pipeline.store.clickhouse import Store
-from pipeline.store.migrations import known, migrate
+from pipeline.store.migrations import known, migrate, require_current
 from pipeline.store.replicas import require_right_server
 from tests.operations.engine import run_statements
 
@@ -16,6 +18,16 @@ KEEPER = """
     <macros><replica>one</replica></macros>
 """
 TABLES = "SELECT name, engine, engine_full FROM system.tables WHERE database = '{}' ORDER BY name"
+RELEASED = {
+    "0001_control": "6f4bd68fe4a8bc64",
+    "0002_journal": "30d3679fd6f82971",
+    "0003_history": "66dd6915b1eebc3a",
+    "0004_devices": "03301cf2ecca1dc2",
+    "0005_accounts": "7ddba25a86b2cc52",
+    "0006_views": "1928fa8b9f4214ae",
+    "0007_recent": "a6e0aac90ca2e002",
+}
+"""How each released file's SHA-256 begins."""
 
 
 def statements_of(dry_run):
@@ -28,6 +40,63 @@ def new(clickhouse_server):
     """The settings of a store that does not exist yet."""
     name = f"t{uuid.uuid4().hex[:12]}"
     return {"clickhouse": clickhouse_server.url_for(name), "namespace": name}
+
+
+@pytest.fixture
+def own_files(new, tmp_path, monkeypatch):
+    """A store whose migrations are the files that the test writes to `tmp_path`."""
+    monkeypatch.setattr(migrations, "FOLDER", tmp_path)
+    store = Store(Settings(**new))
+    yield store
+    store.execute(f"DROP DATABASE {store.database} SYNC")
+
+
+@pytest.mark.parametrize(
+    "ending", ["", ";", ";\n", "\n", "; -- That's all; really.", " -- the end", ";;\n/* ; */\n", ";\r\n"]
+)
+def test_every_statement_runs_however_the_file_ends(own_files, new, tmp_path, ending):
+    (tmp_path / "0001_views.sql").write_text(
+        "-- It's a comment;\n"
+        "CREATE VIEW a AS SELECT 'one;\n-- \\'two' AS `x;y`; CREATE VIEW b AS SELECT 2 /* ;\n */ AS x; -- b\n"
+        f"CREATE VIEW c AS SELECT 3 AS x{ending}"
+    )
+    migrate(Settings(**new))
+    assert [own_files.rows(f"SELECT * FROM {view}") for view in "abc"] == [
+        [{"x;y": "one;\n-- 'two"}],
+        [{"x": 2}],
+        [{"x": 3}],
+    ]
+
+
+def test_a_migration_that_changed_after_it_was_applied_is_refused_by_name(own_files, new, tmp_path):
+    (tmp_path / "0001_first.sql").write_text("CREATE VIEW a AS SELECT 1")
+    migrate(Settings(**new))
+    (tmp_path / "0001_first.sql").write_text("CREATE VIEW a AS SELECT 2")
+    (tmp_path / "0002_second.sql").write_text("CREATE VIEW b AS SELECT 2")
+    for attempt in lambda: migrate(Settings(**new)), lambda: require_current(own_files):
+        with pytest.raises(Refused, match="migration 0001_first has changed"):
+            attempt()
+    assert own_files.rows("SHOW TABLES") == [{"name": "a"}, {"name": "migrations"}]
+
+
+def test_a_store_from_before_checksums_opens_and_gains_them(new, tmp_path, monkeypatch):
+    settings, store = Settings(**new), Store(Settings(**new))
+    migrate(settings)
+    ledger = store.rows("SELECT * FROM migrations FINAL ORDER BY number")
+    store.execute("ALTER TABLE migrations DROP COLUMN checksum")
+    require_current(store)
+    assert migrate(settings) == []
+    assert store.rows("SELECT * FROM migrations FINAL ORDER BY number") == ledger
+
+    monkeypatch.setattr(migrations, "FOLDER", shutil.copytree(migrations.FOLDER, tmp_path / "edited"))
+    with (tmp_path / "edited/0003_history.sql").open("a") as file:
+        file.write("DROP TABLE raw;")
+    with pytest.raises(Refused, match="0003_history"):
+        require_current(store)
+
+
+def test_released_migrations_are_unchanged():
+    assert {each.name: each.checksum[:16] for each in known()}.items() >= RELEASED.items()
 
 
 def test_concurrent_runs_make_one_store(stack, new):
@@ -44,7 +113,8 @@ def test_concurrent_runs_make_one_store(stack, new):
 
 def test_a_dry_run_prints_all_the_sql_and_changes_nothing(stack, new):
     printed = statements_of(stack.run("migrate", "--dry-run", **new))
-    assert len(printed) == sum(len(migration.statements) for migration in known())
+    created = {re.search(r"^CREATE [A-Z ]+ EXISTS (\w+)", each, re.MULTILINE)[1] for each in printed}
+    assert created == {row["name"] for row in stack.rows("SHOW TABLES")} - {"migrations"}
     assert not stack.rows("SELECT 1 FROM system.databases WHERE name = {name:String}", name=new["namespace"])
     assert f"{new['namespace']}.messages" not in stack.admin.list_topics(timeout=30).topics
 
