@@ -1,5 +1,6 @@
 # Each topic is named <namespace>.<name>; the namespace is `tidemark` unless TIDEMARK_NAMESPACE says otherwise.
 # `tidemark migrate` creates the ones that are missing, and never alters one that exists.
+# A new topic gets min(3, brokers) replicas. Its min.insync.replicas is 2 with three replicas, and otherwise 1.
 
 messages:
   producers: [devices, the HTTP gateway, tidemark import, workers when they forward]

@@ -1,5 +1,6 @@
 """The topics that schemas/topics.yaml describes: creating them, and asking about them."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -13,8 +14,11 @@ from pipeline.errors import Denied, Refused, Unavailable
 from pipeline.resources import SCHEMAS
 from pipeline.settings import Settings
 
+log = logging.getLogger(__name__)
+
 MESSAGES, DEAD_LETTERS, CONTROL = "messages", "dead-letters", "control"
 
+_REPLICAS = 3
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 
 
@@ -41,14 +45,24 @@ class Topics:
         self._client = self._connect()
 
     def create_missing(self, partitions: int) -> None:
+        """New topics get three replicas, or one on each broker if there are fewer."""
         described: dict[str, Any] = yaml.safe_load((SCHEMAS / "topics.yaml").read_text())
-        topics = [
-            NewTopic(self._name(topic), entry.get("partitions", partitions), config=entry["config"])
-            for topic, entry in described.items()
-        ]
         with self._admin() as admin:
-            existing = admin.list_topics(timeout=TIMEOUT_SECONDS).topics
-            if not (missing := [topic for topic in topics if topic.topic not in existing]):
+            cluster = admin.list_topics(timeout=TIMEOUT_SECONDS)
+            replicas = min(_REPLICAS, len(cluster.brokers))
+            # With two replicas or more, writes go on while one broker is down.
+            in_sync = {"min.insync.replicas": max(replicas - 1, 1)}
+            missing = []
+            for topic, entry in described.items():
+                name, count = self._name(topic), entry.get("partitions", partitions)
+                if name not in cluster.topics:
+                    missing.append(NewTopic(name, count, replicas, config=entry["config"] | in_sync))
+                elif any(len(each.replicas) < replicas for each in cluster.topics[name].partitions.values()):
+                    log.warning(
+                        "topic %s has fewer than %d replicas: add some with kafka-reassign-partitions.sh",
+                        *(name, replicas),
+                    )
+            if not missing:
                 return
             for created in admin.create_topics(missing, request_timeout=TIMEOUT_SECONDS).values():
                 error = created.exception()
