@@ -71,7 +71,7 @@ def demo(
 def _settings_of(stack: "Stack") -> Settings:
     """The stack's own addresses outrank any in the environment, so made-up data reaches no other cluster."""
     own: dict[str, Any] = {name.removeprefix(PREFIX).lower(): text for name, text in stack.variables.items()}
-    return Settings(**own, kafka_security_protocol="PLAINTEXT")
+    return Settings(**own)
 
 
 def _store_history(producer: "Producer", fleet: "Fleet", store: "Store") -> None:

@@ -47,12 +47,12 @@ class DataFolder:
         known: dict[str, str] = json.loads(file.read_text()) if file.exists() else {}
         if name not in known:
             known[name] = secrets.token_hex(24)
-            _write_private(file, json.dumps(known))
+            write_private(file, json.dumps(known))
         return known[name]
 
     @contextmanager
     def published(self, variables: Mapping[str, str]) -> Iterator[None]:
-        _write_private(self.env, "".join(f"{name}={value}\n" for name, value in variables.items()))
+        write_private(self.env, "".join(f"{name}={value}\n" for name, value in variables.items()))
         try:
             yield
         finally:
@@ -67,7 +67,7 @@ class DataFolder:
             folder.mkdir(_PRIVATE, exist_ok=True)
 
 
-def _write_private(path: Path, text: str) -> None:
+def write_private(path: Path, text: str) -> None:
     """The file has mode 0600 from its first byte, and appears whole."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
         draft.write(text)

@@ -65,7 +65,9 @@ def _check_ports(ports: dict[str, int]) -> None:
 
 
 def _plan(folder: DataFolder, api_port: int, kafka_port: int, clickhouse_port: int, workers: int) -> Stack:
-    kafka = KafkaServer(folder.kafka, kafka_port, log=folder.logs / "kafka.log")
+    kafka = KafkaServer(
+        folder.kafka, kafka_port, password=folder.secret("kafka_password"), log=folder.logs / "kafka.log"
+    )
     clickhouse = ClickHouseServer(
         folder.clickhouse,
         clickhouse_port,
@@ -73,7 +75,7 @@ def _plan(folder: DataFolder, api_port: int, kafka_port: int, clickhouse_port: i
         log=folder.logs / "clickhouse.log",
     )
     variables = {
-        "TIDEMARK_KAFKA": kafka.bootstrap,
+        **kafka.variables,
         "TIDEMARK_CLICKHOUSE": clickhouse.url,
         "TIDEMARK_URL": f"http://{HOST}:{api_port}",
         "TIDEMARK_API_KEY": folder.secret("api_key"),

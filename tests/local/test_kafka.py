@@ -8,6 +8,22 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from pipeline.errors import Refused, Unavailable
 from pipeline.local.kafka import KafkaServer
 from pipeline.local.ports import free_port
+from tests.local.kafka_login import asks_for_the_password
+
+
+def login(port, user, password):
+    return {
+        "bootstrap.servers": f"127.0.0.1:{port}",
+        "security.protocol": "SASL_PLAINTEXT",
+        "sasl.mechanism": "PLAIN",
+        "sasl.username": user,
+        "sasl.password": password,
+    }
+
+
+def listening_ports(server):
+    sockets = psutil.Process(server.pid).net_connections()
+    return [each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN]
 
 
 def new_topic(client):
@@ -70,18 +86,12 @@ def test_listens_on_loopback_only(kafka_server, clickhouse_server):
 
 def test_messages_and_offsets_survive_kill_behind_an_extra_listener(tmp_path):
     port = free_port()
-    login = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_ada="secret";'
+    users = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_ada="secret";'
     properties = {
         "sasl.enabled.mechanisms": "PLAIN",
-        "listener.name.sasl_plaintext.plain.sasl.jaas.config": login,
+        "listener.name.sasl_plaintext.plain.sasl.jaas.config": users,
     }
-    client = {
-        "bootstrap.servers": f"127.0.0.1:{port}",
-        "security.protocol": "SASL_PLAINTEXT",
-        "sasl.mechanism": "PLAIN",
-        "sasl.username": "ada",
-        "sasl.password": "secret",
-    }
+    client = login(port, "ada", "secret")
     with KafkaServer(tmp_path / "a ı", listeners={"SASL_PLAINTEXT": port}, properties=properties) as server:
         topic = new_topic(client)
         send(client, topic, b"read")
@@ -91,6 +101,19 @@ def test_messages_and_offsets_survive_kill_behind_an_extra_listener(tmp_path):
         server.restart()
         send(client, topic, b"new")
         assert read(client, topic, 2) == [b"unread", b"new"]
+
+
+def test_a_folder_that_had_no_password_opens_with_one(tmp_path):
+    with KafkaServer(tmp_path) as server:
+        client = {"bootstrap.servers": server.bootstrap}
+        topic = new_topic(client)
+        send(client, topic, b"before")
+        assert [asks_for_the_password(port) for port in listening_ports(server)] == [False, False]
+    (tmp_path / "server.properties").chmod(0o644)
+    with KafkaServer(tmp_path, password="secret") as server:
+        assert [asks_for_the_password(port) for port in listening_ports(server)] == [True, True]
+        assert read(login(server.port, "tidemark", "secret"), topic, 1) == [b"before"]
+    assert not (tmp_path / "server.properties").stat().st_mode & 0o077
 
 
 def test_failure_to_start_names_its_cause(kafka_server, tmp_path):

@@ -13,6 +13,7 @@ import psutil
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from tests.local.kafka_login import asks_for_the_password
 from tests.local.processes import gone
 from tests.support.deployment import eventually
 from tests.support.system import plain_environment
@@ -71,8 +72,21 @@ class Up:
         with clickhouse_connect.get_client(dsn=self.env["TIDEMARK_CLICKHOUSE"]) as client:
             return client.command(statement)
 
+    def secrets(self):
+        clickhouse = httpx.URL(self.env["TIDEMARK_CLICKHOUSE"]).password
+        return self.env["TIDEMARK_API_KEY"], self.env["TIDEMARK_KAFKA_PASSWORD"], clickhouse
+
     def admin(self):
-        return AdminClient({"bootstrap.servers": self.env["TIDEMARK_KAFKA"]})
+        """As docs/local-stack.md tells outside clients to connect."""
+        return AdminClient(
+            {
+                "bootstrap.servers": self.env["TIDEMARK_KAFKA"],
+                "security.protocol": self.env["TIDEMARK_KAFKA_SECURITY_PROTOCOL"],
+                "sasl.mechanism": self.env["TIDEMARK_KAFKA_SASL_MECHANISM"],
+                "sasl.username": self.env["TIDEMARK_KAFKA_USERNAME"],
+                "sasl.password": self.env["TIDEMARK_KAFKA_PASSWORD"],
+            }
+        )
 
 
 @pytest.fixture
@@ -100,7 +114,10 @@ def status_of(url):
 
 def test_ready_private_supervised_and_stopped_by_sigterm(up):
     stack = up("--workers", "2").ready()
-    assert set(stack.env) == {"TIDEMARK_KAFKA", "TIDEMARK_CLICKHOUSE", "TIDEMARK_URL", "TIDEMARK_API_KEY"}
+    assert {name.removeprefix("TIDEMARK_") for name in stack.env} == {
+        *("KAFKA", "CLICKHOUSE", "URL", "API_KEY"),
+        *("KAFKA_SECURITY_PROTOCOL", "KAFKA_SASL_MECHANISM", "KAFKA_USERNAME", "KAFKA_PASSWORD"),
+    }
     assert stat.S_IMODE(stack.data.stat().st_mode) == 0o700
     assert stat.S_IMODE((stack.data / "env").stat().st_mode) == 0o600
     assert stack.sql("SELECT currentDatabase()") == "tidemark"
@@ -112,8 +129,14 @@ def test_ready_private_supervised_and_stopped_by_sigterm(up):
 
     shown = [stack.output.read_text(), *(log.read_text() for log in (stack.data / "logs").iterdir())]
     shown += [" ".join(child.cmdline()) for child in stack.process.children()]
-    for secret in stack.env["TIDEMARK_API_KEY"], httpx.URL(stack.env["TIDEMARK_CLICKHOUSE"]).password:
+    files = [path for path in stack.data.glob("*") if path.is_file()] + list(stack.data.glob("kafka/*.*"))
+    shown += [path.read_text() for path in files if path.stat().st_mode & 0o077]
+    for secret in stack.secrets():
         assert secret not in "".join(shown)
+
+    sockets = stack.child("kafka.Kafka").net_connections()
+    ports = [each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN]
+    assert [asks_for_the_password(port) for port in ports] == [True, True]
 
     assert "in use by another `tidemark up`" in up().refusal()
     assert (stack.data / "env").exists()
@@ -131,7 +154,7 @@ def test_ready_private_supervised_and_stopped_by_sigterm(up):
 
 def test_data_and_secrets_outlast_kill_and_ctrl_c(up):
     stack = up("--workers", "0").ready()
-    key, password = stack.env["TIDEMARK_API_KEY"], httpx.URL(stack.env["TIDEMARK_CLICKHOUSE"]).password
+    secrets = stack.secrets()
     stack.sql("CREATE TABLE kept ENGINE = MergeTree ORDER BY n AS SELECT 7 AS n")
     admin = stack.admin()
     admin.create_topics([NewTopic("kept", 1)])["kept"].result(30)
@@ -141,8 +164,7 @@ def test_data_and_secrets_outlast_kill_and_ctrl_c(up):
         stack = up("--workers", "0").ready()
         assert stack.sql("SELECT n FROM kept") == 7
         assert "kept" in stack.admin().list_topics(timeout=30).topics
-        assert stack.env["TIDEMARK_API_KEY"] == key
-        assert httpx.URL(stack.env["TIDEMARK_CLICKHOUSE"]).password == password
+        assert stack.secrets() == secrets
 
 
 def test_ctrl_c_while_starting_leaves_nothing(up):
