@@ -23,11 +23,9 @@ class Unconfirmed(Conflict):
         )
 
 
-def create_org(control: ControlLog, store: Store, org: Org) -> Org:
+def create_org(control: ControlLog, org: Org) -> Org:
     if not control.submit(CreateOrg(org)):
         raise Conflict(f"the organisation {org.id!r} exists already")
-    if org.retention_days:
-        retention.compile_plans(store, _now_seconds())
     return org
 
 
@@ -36,16 +34,16 @@ def change_plan(control: ControlLog, store: Store, change: ChangePlan, *, confir
     encoded_event(change)  # Nothing may be erased for a change that will be refused.
     before = control.sync().org(change.org).retention_days
     after = before if change.retention_days is msgspec.UNSET else change.retention_days
-    if after and (before is None or after < before) and not confirm:
+    shortened = after is not None and (before is None or after < before)
+    if after and shortened and not confirm:
         raise Unconfirmed(
             change.org, after, retention.expiring(store, change.org, before, after, _now_seconds())
         )
     if before and (after is None or after > before):
-        retention.erase_expired(store, change.org, before, _now_seconds())
-        retention.compile_plans(store, _now_seconds(), {change.org: after})
+        retention.erase_expired(store, _now_seconds())
     (fact,) = control.submit(change)
-    if change.retention_days is not msgspec.UNSET:
-        retention.compile_plans(store, _now_seconds())
+    if shortened:
+        retention.start_erasing_expired(store, retention.start_of_day(_now_seconds()))
     return msgspec.json.decode(fact.body, type=Org)
 
 

@@ -1,22 +1,58 @@
-"""Plans, compiled into each level's TTL.
+"""Free the disk of rows that have outlived their organisation's plan.
 
-Rows carry no retention of their own, so a plan can change without a rewrite. The views hide a row at its
-limit, and the TTL frees it a day or two later. A table's comment says which plans its TTL was compiled from.
+The views hide a row at its limit, and each table's TTL frees it at the level's own limit. Shorter plans are
+in no TTL, because whoever may read a table may also read its definition. Their rows are deleted here.
 """
-
-from collections.abc import Mapping
-
-import msgspec
-from clickhouse_connect.driver.binding import format_query_value
 
 from pipeline.store.clickhouse import Store
 from pipeline.store.erasing import erase, holds, wait_for_erasures
-from pipeline.store.levels import LEVELS, Level
+from pipeline.store.levels import LEVELS
 
-_GRACE_DAYS = 2
-_LAST_DAY = 49_000  # In 2104. A TTL past 2106 would wrap round to the past.
-_RECOMPRESSION = "toDate(ts) + INTERVAL 2 DAY RECOMPRESS CODEC(ZSTD(1))"  # As the migration has it.
-_EXPIRED = "org = {org:String} AND toUnixTimestamp(%s) <= {horizon:Int64}"
+_DAY_SECONDS = 86_400
+_PLANS = """
+    SELECT toString(org) AS id, JSONExtractInt(body, 'retention_days') AS days, at, sequence
+    FROM facts FINAL WHERE kind = 'org' AND days > 0
+"""
+# Subqueries keep names and plans out of `system.mutations`. ClickHouse runs them when it rewrites a part, so
+# an organisation whose plan was lengthened meanwhile is spared.
+_HORIZONS = f"""
+    SELECT id, greatest({{as_of:Int64}}, toInt64(toUnixTimestamp(at))) - {_DAY_SECONDS} * days AS horizon
+    FROM ({_PLANS}) WHERE days < {{level_days:Int64}}
+"""
+_EXPIRED = f"""
+    org IN (SELECT id FROM ({_HORIZONS})) AND toUnixTimestamp(%s) <= transform(
+        org, ((SELECT (groupArray(id), groupArray(horizon)) FROM ({_HORIZONS})) AS plans).1, plans.2, 0
+    )
+"""
+
+_RECOMPRESSION = "toDate(ts) + INTERVAL 2 DAY RECOMPRESS CODEC(ZSTD(1))"
+_TTLS_OF_THE_MIGRATION = {
+    "raw": "toDate(ts) + INTERVAL 92 DAY",
+    "minutes": f"toDate(ts) + INTERVAL 33 DAY, {_RECOMPRESSION}",
+    "hours": _RECOMPRESSION,
+    "days": _RECOMPRESSION,
+}
+
+
+class ExpiredRows:
+    """Applies the plans once a UTC day, and once more after one has changed."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._applied = 0, 0
+        """The day's start, and the sequence number of the newest plan."""
+
+    def erase(self, now_seconds: int) -> None:
+        remove_plans_from_ttls(self._store)
+        (newest,) = self._store.rows(f"SELECT max(sequence) AS change FROM ({_PLANS})")
+        if newest["change"] and (due := (start_of_day(now_seconds), newest["change"])) != self._applied:
+            erase_expired(self._store, start_of_day(now_seconds))
+            self._applied = due
+
+
+def start_of_day(now_seconds: int) -> int:
+    """To erase as of this time, and not as of now, rewrites each part at most once a day."""
+    return now_seconds - now_seconds % _DAY_SECONDS
 
 
 def expiring(store: Store, org: str, before: int | None, after: int, now_seconds: int) -> dict[str, int]:
@@ -26,7 +62,8 @@ def expiring(store: Store, org: str, before: int | None, after: int, now_seconds
         rows = store.rows(
             f"""
             SELECT count() AS rows FROM {level.table} {"" if level.name == "raw" else "FINAL"}
-            WHERE {_EXPIRED % "ts"} AND toUnixTimestamp(ts) > {{shown:Int64}}
+            WHERE org = {{org:String}}
+                AND toUnixTimestamp(ts) <= {{horizon:Int64}} AND toUnixTimestamp(ts) > {{shown:Int64}}
                 AND (org, device, life) NOT IN (SELECT * FROM ended_lives)
             """,
             {
@@ -39,72 +76,45 @@ def expiring(store: Store, org: str, before: int | None, after: int, now_seconds
     return counts
 
 
-def erase_expired(store: Store, org: str, retention_days: int, now_seconds: int) -> None:
-    """Returns once the rows that this retention hides are gone, so that a longer one cannot show them."""
-    levels = [level for level in LEVELS if level.days(retention_days) != level.most_days]
-    for table in [
-        table for level in levels for table in _sweep(store, level, org, retention_days, now_seconds)
-    ]:
+def erase_expired(store: Store, as_of_seconds: int) -> None:
+    """Returns once the rows that had expired by then are gone, so that a longer plan cannot show them."""
+    remove_plans_from_ttls(store)
+    for level in LEVELS:  # Behind a deletion that keeps failing, new ones would pile up.
+        wait_for_erasures(store, level.table)
+    for table in start_erasing_expired(store, as_of_seconds):
         wait_for_erasures(store, table)
 
 
-def compile_plans(store: Store, now_seconds: int, coming: Mapping[str, int | None] = {}) -> None:
-    """Bring every TTL in line with the published plans, or with those `coming` in their place."""
+def start_erasing_expired(store: Store, as_of_seconds: int) -> list[str]:
+    """A plan that has changed since that time applies as of its change. Returns the tables concerned."""
+    tables = []
     for level in LEVELS:
-        # Read anew for each table: a TTL from stale plans could take rows that a longer plan has let in.
-        compiled, plans = _compiled(store, level), {**_published(store), **coming}
-        wanted = {
-            org: days for org, days in sorted(plans.items()) if days and level.days(days) != level.most_days
-        }
-        if wanted == compiled:
-            continue
-        shortened = [org for org, days in wanted.items() if days < compiled.get(org, days + 1)]
-        lengthened = any(days < wanted.get(org, days + 1) for org, days in compiled.items())
-        stocked = [org for org in shortened if holds(store, level.table, "org = {org:String}", {"org": org})]
-        for org in stocked:
-            _sweep(store, level, org, wanted[org], now_seconds)
-        comment = format_query_value(msgspec.json.encode(wanted).decode())
-        store.execute(
-            f"ALTER TABLE {level.table} MODIFY COMMENT {comment}, MODIFY TTL {_ttl(level, wanted)}",
-            # Each part notes when its rows expire, and is dropped whole on the strength of that note.
-            materialize_ttl_after_modify=int(lengthened or bool(stocked)),
-            alter_sync=0,
-            max_query_size=0,
-        )
-
-
-def _ttl(level: Level, days: Mapping[str, int]) -> str:
-    kept = str(level.most_days or _LAST_DAY)
-    if days:
-        orgs, limits = format_query_value(list(days)), format_query_value(list(days.values()))
-        kept = f"transform(org, {orgs}, {limits}, {kept})"
-    expiry = f"toDate(toUInt16(least(toUInt16(toDate(ts)) + {kept} + {_GRACE_DAYS}, {_LAST_DAY})))"
-    return expiry if level.name == "raw" else f"{expiry}, {_RECOMPRESSION}"
-
-
-def _sweep(store: Store, level: Level, org: str, days: int, now_seconds: int) -> list[str]:
-    """Start to erase what has expired, and return the tables concerned."""
-    places = {level.table: _EXPIRED % "ts"}
-    if level.name == "hour":  # A fingerprint that outlived its hour would pass a reading off as stored.
-        places = {"old_fingerprints": _EXPIRED % "toStartOfHour(ts)"} | places
-    parameters = {"org": org, "horizon": level.horizon(days, now_seconds)}
-    tables = [table for table, where in places.items() if holds(store, table, where, parameters)]
-    for table in tables:
-        erase(store, table, places[table], parameters)
+        times = {level.table: "ts"}
+        if level.name == "hour":  # A fingerprint that outlived its hour would pass a reading off as stored.
+            times = {"old_fingerprints": "toStartOfHour(ts)"} | times
+        parameters = {"as_of": as_of_seconds, "level_days": level.most_days or 2**31}
+        for table, time in times.items():
+            if holds(store, table, _EXPIRED % time, parameters):
+                erase(store, table, _EXPIRED % time, parameters)
+                tables.append(table)
     return tables
 
 
-def _published(store: Store) -> dict[str, int | None]:
-    rows = store.rows("""
-        SELECT org, JSONExtract(body, 'retention_days', 'Nullable(Int64)') AS days
-        FROM facts FINAL WHERE kind = 'org'
-    """)
-    return {row["org"]: row["days"] for row in rows}
+def remove_plans_from_ttls(store: Store) -> None:
+    """Release 0.1.0 wrote organisations' names and plans into these tables' TTLs and comments.
 
-
-def _compiled(store: Store, level: Level) -> dict[str, int]:
-    (row,) = store.rows(
-        "SELECT comment FROM system.tables WHERE database = currentDatabase() AND name = {table:String}",
-        {"table": level.table},
-    )
-    return msgspec.json.decode(row["comment"] or "{}", type=dict[str, int])
+    Its processes do so again for as long as they run, so this cannot be a migration.
+    """
+    for row in store.rows(
+        """
+        SELECT name FROM system.tables WHERE database = currentDatabase() AND name IN {tables:Array(String)}
+            AND (comment != '' OR engine_full LIKE '%transform(org%')
+        """,
+        {"tables": list(_TTLS_OF_THE_MIGRATION)},
+    ):
+        store.execute(
+            f"ALTER TABLE {row['name']} MODIFY COMMENT '', MODIFY TTL {_TTLS_OF_THE_MIGRATION[row['name']]}",
+            # Each part notes when its rows expire, and is dropped whole on the strength of that note.
+            materialize_ttl_after_modify=1,
+            alter_sync=0,
+        )

@@ -31,6 +31,7 @@ class Housekeeper:
         self._services, self._on_duty = services, on_duty
         self._period_seconds = services.settings.forget_period
         self._store = Store(services.settings.model_copy(update={"clickhouse_timeout": _QUERY_SECONDS}))
+        self._expired_rows = retention.ExpiredRows(self._store)
         self._checked_ms = 0
         self._purged_sequence = -1
         self._oldest_deletion_ms = 0
@@ -41,7 +42,7 @@ class Housekeeper:
         chores = {
             self._trim: 0.0,
             self._collect: self._period_seconds,
-            self._compile_plans: min(self._period_seconds, _PLANS_SECONDS),
+            self._erase_expired: min(self._period_seconds, _PLANS_SECONDS),
             self._purge: 2 * _TICK_SECONDS,
         }
         for chore, seconds in chores.items():
@@ -66,10 +67,10 @@ class Housekeeper:
         metrics.collector_success.set_to_current_time()
         return True
 
-    def _compile_plans(self) -> bool:
+    def _erase_expired(self) -> bool:
         if not self._on_duty():
             return False
-        retention.compile_plans(self._store, now_ms() // SECOND_MS)
+        self._expired_rows.erase(now_ms() // SECOND_MS)
         return True
 
     def _purge(self) -> bool:

@@ -70,7 +70,7 @@ def test_every_table_that_names_a_device_is_purged(stack):
 
 def test_a_device_leaves_reads_at_once_and_then_the_disk_and_others_stay(stack):
     device = "hall/3 'ş'"
-    create_org(stack.control, stack.store, Org("other"))
+    create_org(stack.control, Org("other"))
     for each, org in ((device, "default"), (device, "other"), ("neighbour", "default")):
         populate(stack, each, org)
     stack.drain()

@@ -7,7 +7,7 @@ from pipeline.control.events import ChangePlan, Org
 from pipeline.control.plans import Unconfirmed, change_plan, create_org
 from pipeline.errors import Conflict, NotFound, Refused
 from pipeline.store.levels import levels
-from pipeline.store.retention import compile_plans
+from pipeline.store.retention import ExpiredRows
 from tests.forgetting.support import count, hurry_file_removal
 from tests.support.deployment import eventually
 
@@ -58,7 +58,7 @@ def change(deployment, org, days, confirm=False):
 
 
 def create(deployment, org, days):
-    return create_org(deployment.control, deployment.store, Org(org, days))
+    return create_org(deployment.control, Org(org, days))
 
 
 def expiry_days(deployment, table):
@@ -75,20 +75,21 @@ def expiry_days(deployment, table):
 
 def test_each_level_leaves_reads_at_its_limit_and_then_the_disk(deployment):
     plans = {"short": 10, "long": 200, "century": 36_500, "unlimited": None}
-    for org, days in plans.items():
-        create(deployment, org, days)
     for table in VIEWS:  # Left alone, ClickHouse looks at a partition's TTL every four hours.
         deployment.store.execute(f"ALTER TABLE {table} MODIFY SETTING merge_with_ttl_timeout = 0")
-    deployment.store.execute(f"SYSTEM STOP TTL MERGES {deployment.store.database}.hours")
-    for org in plans:
+    for org, days in plans.items():
         plant(deployment, org)
+        create(deployment, org, days)
     assert on_disk(deployment, "short")["hours"] == AGES
     for org, days in plans.items():
         assert shown(deployment, org) == within(days or 10**6)
 
-    deployment.store.execute(f"SYSTEM START TTL MERGES {deployment.store.database}.hours")
+    ExpiredRows(deployment.store).erase(now_ms() // 1000)
     for org, days in plans.items():
-        eventually(lambda org=org, days=days: on_disk(deployment, org) == within(days or 10**6, grace=1))
+        kept = within(days or 10**6)
+        if days != 10:  # The level's own limit comes first, and its TTL runs behind the views.
+            kept |= {table: within(10**6, grace=1)[table] for table in ("raw", "minutes")}
+        eventually(lambda org=org, kept=kept: on_disk(deployment, org) == kept)
         assert shown(deployment, org) == within(days or 10**6)
 
 
@@ -116,8 +117,10 @@ def test_lengthening_keeps_stored_rows_longer_and_revives_nothing(deployment):
     assert on_disk(deployment, "acme")["days"] == [0, 4, 9, 10]
     assert change(deployment, "acme", 200) == Org("acme", 200)
     assert shown(deployment, "acme") == on_disk(deployment, "acme") == within(10)
-    for table, days in {"raw": 90, "minutes": 31, "hours": 200, "days": 200}.items():
-        eventually(lambda table=table, days=days: expiry_days(deployment, table) in (days + 1, days + 2))
+    ExpiredRows(deployment.store).erase((now_ms() + 100 * DAY_MS) // 1000)
+    assert on_disk(deployment, "acme") == within(10)
+    for table, days in {"raw": 90, "minutes": 31}.items():
+        assert expiry_days(deployment, table) in (days + 1, days + 2)
 
 
 def test_a_refused_change_erases_nothing(deployment):
@@ -132,11 +135,13 @@ def test_a_refused_change_erases_nothing(deployment):
     assert on_disk(deployment, "acme")["hours"] == [10]
 
 
-def test_a_name_in_a_ttl_stays_text(deployment):
-    odd = "a'], [1], 1) -- {x:String} \\"
-    compile_plans(deployment.store, now_ms() // 1000, {odd: 5})
-    plant(deployment, odd, [0])
-    assert expiry_days(deployment, "hours") in (6, 7)
+def test_a_plan_is_applied_again_each_day(deployment):
+    plant(deployment, "acme", [0, 4, 9, 10])
+    create(deployment, "acme", 10)
+    expired, midnight = ExpiredRows(deployment.store), now_ms() // DAY_MS * DAY_MS // 1000
+    for days_later, kept in (0, [0, 4, 9]), (3, [0, 4]), (8, [0]):
+        expired.erase(midnight + days_later * 86_400)
+        assert on_disk(deployment, "acme")["hours"] == kept
 
 
 def test_levels_give_rows_bytes_and_the_oldest_reading(deployment):
@@ -183,4 +188,3 @@ def test_a_worker_finishes_a_change_that_died_half_way(deployment):
     deployment.control.submit(ChangePlan("acme", 10))
     deployment.start_worker()
     eventually(lambda: on_disk(deployment, "acme") == within(10))
-    eventually(lambda: expiry_days(deployment, "days") in (11, 12))

@@ -26,7 +26,8 @@ def run_statements(folder, config, statements):
 
 def _answer(connection, statement):
     try:
-        return list(map(json.loads, connection.query(statement, "JSONEachRow").bytes().splitlines()))
+        lines = connection.query(statement, "JSONEachRow").bytes().splitlines()
+        return [json.loads(line.decode(errors="replace")) for line in lines]
     except RuntimeError as error:
         return str(error)
 

@@ -1,22 +1,58 @@
 """chDB has access control, but nowhere to store a role. So the printed statements are parsed, and their
 grants and conditions are given to its one user, through users.xml."""
 
+import json
 import re
 from xml.sax.saxutils import escape
 
 import pytest
 
-from pipeline.control.events import CreateOrg, DeleteDevice, Org, SaveFlow, SetProfile
+from pipeline.admin.setup import set_up
+from pipeline.clock import DAY_MS, now_ms
+from pipeline.control.events import ChangePlan, DeleteDevice, Org, SaveFlow, SetProfile
+from pipeline.control.plans import change_plan, create_org
 from pipeline.local.clickhouse import ClickHouseServer
 from pipeline.store.analysts import VIEWS
 from tests.operations.engine import run_statements
-from tests.support.deployment import Deployment
+from tests.support.deployment import Deployment, eventually
 
 FLOW = "steps: [save_telemetry]  # hidden"
+OTHER, OTHER_DAYS = "hidden-org", 17_771
+"""No query of the analyst's names these, so no answer may."""
+# Those that can say anything about a database. Here no grant is needed to read them, unlike on a server.
+SYSTEM_TABLES = """
+    SELECT DISTINCT concat(database, '.', table) AS name FROM system.columns
+    WHERE database IN ('system', 'information_schema')
+        AND (table = 'databases' OR match(columns.name, '^(database|table_schema|query|last_error_message)$'))
+"""
+
+# Every way that was thought of to make ClickHouse work on a row before its row policy has, and quote it.
+FAILING = [
+    f"SELECT count() FROM {table} {clause} {condition} SETTINGS {settings}"
+    for table, columns in {"facts FINAL": ("org", "name", "body"), "raw": ("org", "device")}.items()
+    for column in columns
+    for clause in ("PREWHERE", "WHERE")
+    for condition in (
+        f"toInt8(if(match({column}, 'hid{{2}}en'), {column}, '1'))",
+        f"CAST({column} AS Enum('acme', 'own-pump')) > 'acme'",
+    )
+    for settings in ("max_threads = 1", "short_circuit_function_evaluation = 'disable'")
+] + [f"SELECT toInt8(key) FROM {view}" for view in ("readings", "rollup_1h", "latest", "recent", "keys")]
+
+
+def as_release_0_1_left_it(deployment, plans):
+    """With the plans in a table's TTL and comment."""
+    kept = f"transform(org, {list(plans)}, {list(plans.values())}, 49000)"
+    deployment.store.execute(
+        f"ALTER TABLE hours MODIFY COMMENT '{json.dumps(plans)}', "
+        f"MODIFY TTL toDate(toUInt16(least(toUInt16(toDate(ts)) + {kept} + 2, 49000))), "
+        "toDate(ts) + INTERVAL 2 DAY RECOMPRESS CODEC(ZSTD(1))",
+        mutations_sync=1,
+    )
 
 
 def fill(deployment, org, mark):
-    deployment.control.submit(CreateOrg(Org(org)))
+    create_org(deployment.control, Org(org, 30_000))
     deployment.control.submit(SaveFlow(org, "unused", FLOW))
     deployment.control.submit(SetProfile(org, f"{mark}-pump", f"{mark}-profile"))
     deployment.control.submit(DeleteDevice(org, f"{mark}-gone"))
@@ -46,15 +82,27 @@ def seen(kafka_server, tmp_path_factory):
     with ClickHouseServer(folder) as server, Deployment(kafka_server, server, folder) as deployment:
         worker, database = deployment.start_worker(), deployment.store.database
         fill(deployment, "acme", "own")
-        fill(deployment, "other", "hidden")
-        deployment.drain()
+        fill(deployment, OTHER, "hidden")
+        deployment.send([("hidden-pump", now_ms() - (OTHER_DAYS + 9) * DAY_MS, {"hidden-flow": 1})], OTHER)
+        change_plan(deployment.control, deployment.store, ChangePlan(OTHER, OTHER_DAYS), confirm=True)
         worker.stop()
+        as_release_0_1_left_it(deployment, {OTHER: OTHER_DAYS})
+        set_up(deployment.settings)
+        eventually(lambda: not deployment.rows("SELECT 1 FROM system.mutations WHERE NOT is_done"))
         statements = deployment.run("analyst-role", "--org", "acme").stdout.split(";\n")[:-1]
         for statement in statements:
             deployment.rows("SELECT formatQuery({statement:String})", statement=statement)
         counts = {view: len(deployment.rows(f"SELECT * FROM {view} WHERE org = 'acme'")) for view in VIEWS}
-        queries = {row["name"]: f"SELECT * FROM {row['name']}" for row in deployment.rows("SHOW TABLES")} | {
-            "probe": "SELECT count() FROM raw PREWHERE NOT throwIf(org = 'other')",
+        names = [row["name"] for row in deployment.rows("SHOW TABLES")]
+        described = [
+            *(f"SELECT * FROM {row['name']}" for row in deployment.rows(SYSTEM_TABLES)),
+            *(f"{verb} {name}" for name in names for verb in ("SHOW CREATE", "DESCRIBE", "SHOW INDEX FROM")),
+            *(f"EXPLAIN indexes = 1, actions = 1 SELECT * FROM {view}" for view in VIEWS),
+            *FAILING,
+        ]
+        queries = {name: f"SELECT * FROM {name}" for name in names} | {each: each for each in described}
+        queries |= {
+            "probe": "SELECT count() FROM raw PREWHERE NOT throwIf(org != 'acme')",
             "index": f"SELECT * FROM mergeTreeIndex({database}, raw)",
             "insert": "INSERT INTO facts (kind, org) SELECT 'org', 'acme'",
             "delete": "ALTER TABLE raw DELETE WHERE 1",
@@ -77,16 +125,33 @@ def test_every_view_shows_all_of_the_organisation(seen):
     assert [row["profile"] for row in answers["devices"]] == ["own-profile"]
 
 
-def test_no_table_shows_another_organisation_or_a_flow(seen):
+def test_no_table_definition_or_error_shows_another_organisation_its_plan_or_a_flow(seen):
     answers, _ = seen
-    readable = {name: rows for name, rows in answers.items() if isinstance(rows, list)}
-    assert [name for name, rows in readable.items() if re.search(r"hidden|'other'", str(rows))] == []
+    secret = re.compile(rf"hidden-(org|pump|flow|state|text|model|profile|gone)|# hidden|\b{OTHER_DAYS}\b")
+    assert {query: found[0] for query, rows in answers.items() if (found := secret.search(str(rows)))} == {}
+    assert "RECOMPRESS" in str(answers["SHOW CREATE hours"])
+    assert "RECOMPRESS" in str(answers["SELECT * FROM system.tables"])
+    assert "DELETE WHERE" in str(answers["SELECT * FROM system.mutations"])
+    assert "own-flow" in answers["SELECT toInt8(key) FROM readings"]
     assert [int(count) for row in answers["probe"] for count in row.values()] == [1]
 
 
 @pytest.mark.parametrize("attempt", ["credentials", "journal", "receipts", "index", "insert", "delete"])
 def test_the_rest_is_denied(seen, attempt):
     assert "ACCESS_DENIED" in seen[0][attempt]
+
+
+def test_rows_outlive_the_plan_that_release_0_1_wrote_into_their_ttl(deployment):
+    create_org(deployment.control, Org("acme", 10))
+    deployment.store.execute("INSERT INTO hours (org, ts) SELECT 'acme', now()")
+    as_release_0_1_left_it(deployment, {"acme": 10})
+    due = (
+        "SELECT max(toUnixTimestamp(delete_ttl_info_max)) AS at FROM system.parts "
+        "WHERE database = currentDatabase() AND table = 'hours' AND active"
+    )
+    assert deployment.rows(due)[0]["at"] > 0
+    change_plan(deployment.control, deployment.store, ChangePlan("acme", None), confirm=False)
+    assert deployment.rows(due) == [{"at": 0}]
 
 
 def test_an_unknown_organisation_gets_no_role(deployment):

@@ -44,7 +44,7 @@ async def list_orgs(caller: Reader, backend: Engines) -> Json:
 
 @router.post(V1 + "/orgs", **described(Org, takes=NewOrg, status=201, errors=[409]))
 def create_org(_: Admin, backend: Engines, org: Annotated[NewOrg, body(NewOrg)]) -> Json:
-    return Json(plans.create_org(backend.control, backend.store, org), 201)
+    return Json(plans.create_org(backend.control, org), 201)
 
 
 @router.get(ORG, **described(Org))
