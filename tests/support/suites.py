@@ -11,16 +11,24 @@ SUITES = {
 }
 _TESTS = Path(__file__).parents[1]
 _FAULT_PATHS = ("faults", "limits", "console", "operations/test_package.py")
+# These start servers of their own, so no fixture tells of them.
+_ENGINE_PATHS = ("local/test_clickhouse_storage.py", "local/test_kafka.py", "local/test_up.py")
 _SERVER_FIXTURES = {"kafka_server", "clickhouse_server"}
 
 
 def suite_of(item):
-    """A test that starts servers of its own has no fixture to tell by, and carries the `engines` mark."""
+    """A mark that the test carries itself comes first."""
     if marked := next((mark.name for mark in item.iter_markers() if mark.name in SUITES), None):
         return marked
-    if any(item.path.is_relative_to(_TESTS / path) for path in _FAULT_PATHS):
+    if _is_in(item, _FAULT_PATHS):
         return "faults"
-    return "engines" if _SERVER_FIXTURES & set(item.fixturenames) else "quick"
+    if _is_in(item, _ENGINE_PATHS) or _SERVER_FIXTURES & set(item.fixturenames):
+        return "engines"
+    return "quick"
+
+
+def _is_in(item, paths):
+    return any(item.path.is_relative_to(_TESTS / path) for path in paths)
 
 
 def pytest_configure(config):
