@@ -3,7 +3,6 @@
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -11,7 +10,9 @@ from pipeline import flows
 from pipeline.columns import Ints
 from pipeline.flows import FlowInput, FlowOutput, Pausable
 
-parsed = lru_cache(maxsize=4096)(flows.parse)
+
+def parsed(source: str) -> flows.Flow:
+    return flows.finished(flows.load(source))
 
 
 class Overrun(Exception):

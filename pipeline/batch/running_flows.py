@@ -18,6 +18,7 @@ from pipeline.control.state import ControlState
 from pipeline.flows import Flow, FlowInput, FlowOutput, Latest, Saved
 from pipeline.messages.points import Points
 from pipeline.messages.records import Records
+from pipeline.store.clickhouse import Store
 
 StoredLatest = Callable[[str, Ints], Latest]
 """Gives a key's stored latest value for each of some devices."""
@@ -33,11 +34,14 @@ class FlowRun:
     storable: Mask
     stored_latest: StoredLatest
     pace: Pace
+    store: Store
 
     def output(self) -> FlowOutput:
         """One row for each admitted record. Raises `Overrun`."""
         records, device = self.admitted.records, self.admitted.device
-        source, sources = flows_of(self.control, self.senders, device, self.inbox.judged_ms[records.message])
+        source, sources = flows_of(
+            self.store, self.control, self.senders, device, self.inbox.judged_ms[records.message]
+        )
         if len(sources) == 1:
             return self._run(sources[0], records, np.arange(len(records)), [])
 

@@ -19,7 +19,11 @@ NameOption = Annotated[str, Option("--name", help=_NAME)]
 @app.command("list")
 def list_flows(org: Org = "default", as_json: AsJson = False) -> None:
     """List the flows in force."""
-    _print_versions(_call("GET", org), "flows", as_json)
+    answer = _call("GET", org)
+    _print_versions(answer, "flows", as_json)
+    for flow in answer["flows"]:
+        if flow["error"]:
+            print(f"tidemark: {shown(flow['name'])} needs mending: {shown(flow['error'])}", file=sys.stderr)
 
 
 @app.command()
@@ -51,7 +55,10 @@ def apply(
 @app.command()
 def versions(name: Name = "root", org: Org = "default", as_json: AsJson = False) -> None:
     """List a flow's versions."""
-    _print_versions(_call("GET", org, name, "versions"), "versions", as_json)
+    from pipeline.cli.client import Api
+
+    found = [each for page in Api().pages(_path(org, name, "versions")) for each in page["versions"]]
+    _print_versions({"versions": found}, "versions", as_json)
 
 
 @app.command()
@@ -65,6 +72,18 @@ def delete(name: Name, org: Org = "default") -> None:
     """Delete a flow, and keep its versions. Deleting root restores the default."""
     _call("DELETE", org, name)
     print("The root flow is the default again." if name == "root" else f"Deleted {shown(name)}.")
+
+
+@app.command()
+def apply_to_backlog(org: Org = "default", as_json: AsJson = False) -> None:
+    """Run the messages that still wait through the flows now in force, and not those of their arrival."""
+    from pipeline.cli.client import Api, org_path
+
+    answer = Api().call("POST", f"{org_path(org)}/backlog/apply-flows")
+    if as_json:
+        print_json(answer)
+    else:
+        print(f"Messages that arrived by {shown_time(answer['arrived_by'])} run the flows now in force.")
 
 
 @app.command("test")

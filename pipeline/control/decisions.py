@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from pipeline.control import events
-from pipeline.control.state import ROOT, ControlState, Homes, Timeline
+from pipeline.control.state import ROOT, ControlState, Homes
 from pipeline.store.control_records import ControlRecord
 
 MAX_FLOWS = 100
@@ -28,13 +28,15 @@ def _facts(state: ControlState, event: events.Event, sequence: int, at_ms: int) 
         case events.AddKeys(keys):
             return _new_keys(state, keys)
         case events.SaveFlow(org, name, source) if org in state.orgs:
-            return _flow(state, org, name, source)
+            return _flow(state, org, name, source, sequence)
+        case events.ApplyFlowsToBacklog(org) if org in state.orgs:
+            return [ControlRecord("flows_applied", org)]
         case events.SetProfile(org, device, profile) if org in state.orgs:
-            return _profile(state, org, device, profile)
+            return _profile(state, org, device, profile, sequence)
         case events.DeleteDevice(org, device) if org in state.orgs:
             return [
                 ControlRecord("deletion", org, device, state.life(org, device)),
-                *_profile(state, org, device, ""),
+                *_profile(state, org, device, "", sequence),
             ]
         case events.Revoke(org, ids):
             return [ControlRecord("revocation", org, each) for each in ids if each not in state.revoked_ids]
@@ -63,21 +65,16 @@ def _new_keys(state: ControlState, keys: list[tuple[str, str]]) -> list[ControlR
     return facts
 
 
-def _flow(state: ControlState, org: str, name: str, source: str) -> list[ControlRecord]:
-    flows = state.flows.get(org, {})
-    others = sum(bool(changes.current) for other, changes in flows.items() if other not in (name, ROOT))
-    if name != ROOT and others >= MAX_FLOWS:
+def _flow(state: ControlState, org: str, name: str, source: str, sequence: int) -> list[ControlRecord]:
+    """The record's number is the event's, so that it replaces no earlier version. So is a profile's."""
+    if name != ROOT and len(state.flows.get(org, {}).keys() - {name, ROOT}) >= MAX_FLOWS:
         return []
-    return [ControlRecord("flow", org, name, len(flows.get(name, ())) + 1, source)]
+    return [ControlRecord("flow", org, name, sequence, source)]
 
 
-def _profile(state: ControlState, org: str, device: str, profile: str) -> list[ControlRecord]:
-    changes = state.profiles.get(f"{org}/{device}", Timeline())
-    return (
-        [ControlRecord("profile", org, device, len(changes) + 1, profile)]
-        if profile != changes.current
-        else []
-    )
+def _profile(state: ControlState, org: str, device: str, profile: str, sequence: int) -> list[ControlRecord]:
+    changed = profile != state.profile(org, device)
+    return [ControlRecord("profile", org, device, sequence, profile)] if changed else []
 
 
 def _json(value: msgspec.Struct) -> str:

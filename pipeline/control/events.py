@@ -46,6 +46,12 @@ class SaveFlow(_Event, frozen=True):
     """Empty to delete the flow."""
 
 
+class ApplyFlowsToBacklog(_Event, frozen=True):
+    """Messages that have arrived and are not yet committed run the flows and profiles now in force."""
+
+    org: str
+
+
 class SetProfile(_Event, frozen=True):
     org: str
     device: str
@@ -94,6 +100,7 @@ Event: TypeAlias = (
     | ChangePlan
     | AddKeys
     | SaveFlow
+    | ApplyFlowsToBacklog
     | SetProfile
     | DeleteDevice
     | Revoke

@@ -1,6 +1,5 @@
 """All that the control log has decided so far."""
 
-from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -15,22 +14,12 @@ ROOT = "root"
 """The flow of every device whose profile has none."""
 
 
-class Change(NamedTuple):
-    at_ms: int
+class InForce(NamedTuple):
+    """A flow's source or a device's profile. It governs what arrives after `at_ms`."""
+
     value: str
-    """Empty when the change took the value away."""
-
-
-class Timeline(list[Change]):
-    """A value's changes, oldest first. A change governs what arrives after it."""
-
-    def as_of(self, arrival_ms: int) -> str:
-        place = bisect_left(self, arrival_ms, key=lambda change: change.at_ms)
-        return self[place - 1].value if place else ""
-
-    @property
-    def current(self) -> str:
-        return self[-1].value if self else ""
+    at_ms: int
+    sequence: int
 
 
 class Owner(NamedTuple):
@@ -64,8 +53,13 @@ class ControlState:
     key_ids: dict[str, dict[str, int]] = field(default_factory=dict)
     key_names: dict[str, list[str]] = field(default_factory=dict)
     """By organisation. Ids start at 1, so the name of id `n` is at `n - 1`."""
-    flows: dict[str, dict[str, Timeline]] = field(default_factory=dict)
-    profiles: dict[str, Timeline] = field(default_factory=dict)
+    flows: dict[str, dict[str, InForce]] = field(default_factory=dict)
+    """For each organisation that has ever saved one. Only the store has earlier versions."""
+    profiles: dict[str, InForce] = field(default_factory=dict)
+    removed_ms: dict[tuple[str, str], int] = field(default_factory=dict)
+    """By "flow" or "profile", and organisation: the last time that any was removed."""
+    flows_applied_ms: dict[str, int] = field(default_factory=dict)
+    """By organisation: messages that arrived up to this time run the flows that were in force at it."""
     deletions: dict[str, Deletion] = field(default_factory=dict)
     revoked_ids: set[str] = field(default_factory=set)
     """Of API keys and device tokens."""
@@ -88,6 +82,11 @@ class ControlState:
         deletion = self.deletions.get(f"{org}/{device}")
         return deletion.life if deletion else 0
 
+    def profile(self, org: str, device: str) -> str:
+        """Empty if the device has none."""
+        profile = self.profiles.get(f"{org}/{device}")
+        return profile.value if profile else ""
+
     def room_for_keys(self, org: str) -> int:
         return max(self.orgs[org].max_keys - len(self.key_ids[org]), 0)
 
@@ -104,9 +103,11 @@ class ControlState:
                 self.key_names.setdefault(org, []).append(name)
                 self.key_ids.setdefault(org, {})[name] = number
             case "flow":
-                self.flows.setdefault(org, {}).setdefault(name, Timeline()).append(Change(at_ms, body))
+                self._change(self.flows.setdefault(org, {}), name, fact)
             case "profile":
-                self.profiles.setdefault(f"{org}/{name}", Timeline()).append(Change(at_ms, body))
+                self._change(self.profiles, f"{org}/{name}", fact)
+            case "flows_applied":
+                self.flows_applied_ms[org] = at_ms
             case "deletion":
                 self.deletions[f"{org}/{name}"] = Deletion(number + 1, at_ms)
             case "revocation":
@@ -116,3 +117,10 @@ class ControlState:
             case "homes":
                 self.homes = msgspec.json.decode(body, type=Homes)
         self.sequence = sequence
+
+    def _change(self, in_force: dict[str, InForce], key: str, fact: ControlRecord) -> None:
+        if fact.body:
+            in_force[key] = InForce(fact.body, fact.at_ms, fact.sequence)
+        else:  # In this order, since another thread that misses the value must find the time.
+            self.removed_ms[fact.kind, fact.org] = fact.at_ms
+            in_force.pop(key, None)

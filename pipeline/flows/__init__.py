@@ -4,12 +4,13 @@ from pipeline.flows.batch import FlowInput, FlowOutput, Latest, Saved
 from pipeline.flows.engine import run, start
 from pipeline.flows.flow import DEFAULT_ROOT, Flow
 from pipeline.flows.loading import load
-from pipeline.flows.parser import parse
+from pipeline.flows.parser import parse, parsing
 from pipeline.flows.pausing import Pausable, finished
-from pipeline.flows.tracing import Tracer, trace
+from pipeline.flows.tracing import Deadline, Tracer, trace
 
 __all__ = [
     "DEFAULT_ROOT",
+    "Deadline",
     "Flow",
     "FlowInput",
     "FlowOutput",
@@ -20,6 +21,7 @@ __all__ = [
     "finished",
     "load",
     "parse",
+    "parsing",
     "run",
     "start",
     "trace",

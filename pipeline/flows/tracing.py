@@ -25,6 +25,26 @@ T = TypeVar("T")
 _ADVICE = "try fewer records, a smaller payload or a part of the flow"
 
 
+class Deadline:
+    """The time that a test run has, from now."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._end = clock, clock() + MAX_TRACE_SECONDS
+
+    def check(self) -> None:
+        if self._clock() > self._end:
+            raise Refused(f"the test run takes over {MAX_TRACE_SECONDS} seconds: {_ADVICE}")
+
+    def finish(self, work: Pausable[T]) -> T:
+        try:
+            while True:
+                next(work)
+                self.check()
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+
 class Tracer:
     """Notes what each block makes of each record. Give `observe` to `start`, and run that with `finish`.
 
@@ -33,7 +53,7 @@ class Tracer:
 
     def __init__(self, batch: FlowInput, clock: Callable[[], float] = time.monotonic) -> None:
         records = batch.records
-        self._clock, self._deadline = clock, clock() + MAX_TRACE_SECONDS
+        self._deadline = Deadline(clock)
         self._size_bytes = 0
         devices = batch.messages["device"].take(records.message).to_pylist()
         self.records: list[dict[str, Any]] = [
@@ -57,7 +77,7 @@ class Tracer:
         """
 
     def observe(self, block: Block, work: Work, reached: Mask, passed: Mask) -> None:
-        self._check_time()
+        self._deadline.check()
         rows = np.flatnonzero(reached)
         for row, values in zip(rows.tolist(), self._values(work.records().take(rows)), strict=True):
             trace = self.records[row]
@@ -81,17 +101,7 @@ class Tracer:
 
     def finish(self, work: Pausable[T]) -> T:
         """Run the work to its end. The time is checked at every step, also where no block is observed."""
-        try:
-            while True:
-                next(work)
-                self._check_time()
-        except StopIteration as end:
-            result: T = end.value
-            return result
-
-    def _check_time(self) -> None:
-        if self._clock() > self._deadline:
-            raise Refused(f"the test run takes over {MAX_TRACE_SECONDS} seconds: {_ADVICE}")
+        return self._deadline.finish(work)
 
     def _count(self, size_bytes: int) -> None:
         self._size_bytes += size_bytes

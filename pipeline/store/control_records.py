@@ -21,10 +21,21 @@ class ControlRecord(NamedTuple):
 
 
 def load_control_records(store: Store) -> list[ControlRecord]:
-    """In the order in which they were decided."""
+    """In the order in which they were decided.
+
+    Of flows and profiles it gives only those in force, and each organisation's last removal of either.
+    """
     table = store.table("""
         SELECT toString(kind), toString(org), name, number, body, sequence, toUnixTimestamp64Milli(at)
-        FROM facts FINAL ORDER BY sequence, number
+        FROM facts FINAL
+        WHERE kind NOT IN ('flow', 'profile') OR sequence IN (
+            SELECT max(sequence) FROM facts WHERE kind IN ('flow', 'profile')
+            GROUP BY kind, org, name HAVING argMax(notEmpty(body), sequence)
+            UNION ALL
+            SELECT max(sequence) FROM facts WHERE kind IN ('flow', 'profile') AND empty(body)
+            GROUP BY kind, org
+        )
+        ORDER BY sequence, number
     """)
     return list(map(ControlRecord, *(column.to_pylist() for column in table.columns)))
 

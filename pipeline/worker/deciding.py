@@ -61,6 +61,7 @@ class Decider:
                 standing.storable,
                 recall.latest,
                 pace,
+                store,
             )
             output, wanted, numbered, reached_a_cap = self._numbered(run, standing)
             if reached_a_cap:  # A key that a flow read as `latest` may have been left out after all.

@@ -76,19 +76,45 @@ def test_a_change_takes_effect_at_once_and_a_refused_one_changes_nothing(tenant)
     assert (tenant.stored("a"), tenant.stored("mark")) == ([1, 2, 3, 4], [1, 1])
 
 
-def test_a_backlog_runs_the_version_in_force_when_each_message_arrived(stack, tenant):
-    stack.worker.stop()
-    try:
-        with stack.producer(tenant.org) as producer:
+def test_a_backlog_runs_the_version_of_each_arrival_unless_the_flows_in_force_are_applied(stack, api, tenant):
+    def wait_in_kafka(owner, mark):
+        with stack.producer(owner.org) as producer:
+            producer.send("d", {"a": 1}, T0 + mark)
+
+    with Tenant(stack, new_org(api)) as hurried:
+        stack.worker.stop()
+        try:
             for mark in (1, 2, 3):
-                tenant.save(marking(mark))
-                producer.send("d", {"a": 1}, T0 + mark)
-                producer.flush()
-        tenant.save(marking(4))
-    finally:
-        stack.worker = stack.start_worker()
+                for owner in (tenant, hurried):
+                    owner.save(marking(mark))
+                    wait_in_kafka(owner, mark)
+            tenant.save(marking(4))
+            hurried.save(marking(4))
+            assert "run the flows now in force" in hurried.command("apply-to-backlog").stdout
+            hurried.save(marking(5))
+            wait_in_kafka(hurried, 5)
+            hurried.save(marking(6))
+        finally:
+            stack.worker = stack.start_worker()
+        stack.drain()
+        assert (tenant.stored("mark"), hurried.stored("mark")) == ([1, 2, 3], [4, 4, 4, 5])
+
+
+def test_a_saved_flow_that_cannot_be_read_makes_dead_letters_that_can_be_replayed(stack, tenant):
+    stack.control.submit(SaveFlow(tenant.org, "root", "steps: [retired_block]"))
+    tenant.store((0, {"a": 1}))
+    (letter,) = tenant.rows("dead_letters", "reason, detail")
+    (listed,) = tenant.get("/flows").json()["flows"]
+    assert letter["reason"] == "flow_error"
+    assert "unknown block 'retired_block'" in listed["error"]
+    assert listed["error"] in letter["detail"]
+    assert "root needs mending" in tenant.command("list").stderr
+
+    tenant.save(marking(1))
+    assert tenant.get("/flows").json()["flows"][0]["error"] is None
+    assert stack.run("dead-letters", "replay", "--org", tenant.org).returncode == 0
     stack.drain()
-    assert tenant.stored("mark") == [1, 2, 3]
+    assert (tenant.stored("a"), tenant.stored("mark")) == ([1], [1])
 
 
 def test_a_profiles_flow_runs_instead_of_root_until_it_is_deleted(tenant):
@@ -184,6 +210,13 @@ def test_a_test_run_takes_the_saved_flow_a_kind_and_metadata(tenant):
         ({"payload": {"ts": 1_790_000_000, "values": {"a": 1}}}, "seconds"),
         ({"payload": [{"ts": T0, "values": {"a": 1}}] * 51}, "50 records"),
         ({"payload": {"a": "x" * 40_000}}, "32 KiB"),
+        (
+            {
+                "payload": [{"ts": T0 + at, "values": {"a": 1}} for at in range(50)],
+                "flow": {"steps": [{"set": {"note": f"'{'x' * 8000}'"}}, *[{"drop": ["b"]}] * 99]},
+            },
+            "over 4 MiB",
+        ),
     ],
 )
 def test_a_bad_test_run_names_its_cause(tenant, body, cause):
@@ -216,6 +249,33 @@ def test_versions_are_listed_read_and_restored(tenant):
     assert tenant.put("/flows/pumps", json=as_json).json()["version"] == 5
 
 
+def test_versions_come_in_pages(tenant):
+    for mark in (1, 2, 3):
+        tenant.save(marking(mark))
+    tenant.delete("/flows/root").raise_for_status()
+    pages = [tenant.get("/flows/root/versions", params={"limit": 2}).json()]
+    while cursor := pages[-1]["next"]:
+        pages.append(tenant.get("/flows/root/versions", params={"limit": 2, "cursor": cursor}).json())
+    assert [[each["version"] for each in page["versions"]] for page in pages] == [[0, 1], [2, 3], [4]]
+    assert tenant.get("/flows/root/versions/4").text == DEFAULT_ROOT
+    assert tenant.get("/flows").json()["flows"][0]["version"] == 4
+
+
+@pytest.mark.parametrize(
+    ("accept", "media_type"),
+    [
+        ("*/*", "yaml"),
+        ("application/json;q=0, */*", "yaml"),
+        ("application/yaml, application/json;q=0.5", "yaml"),
+        ("application/json, text/plain, */*", "json"),
+        ("nonsense", "yaml"),
+    ],
+)
+def test_a_flow_is_shown_in_the_form_that_the_client_prefers(api, accept, media_type):
+    answer = api.get("/orgs/default/flows/root", headers={"Accept": accept})
+    assert answer.headers["content-type"] == f"application/{media_type}"
+
+
 def test_an_organisation_has_a_limit_of_flows(stack, tenant):
     for number in range(MAX_FLOWS):
         stack.control.submit(SaveFlow(tenant.org, f"p{number}", DEFAULT_ROOT))
@@ -236,9 +296,14 @@ def test_only_a_managing_key_changes_flows(tenant):
             tenant.put("/flows/root", content=marking(1), headers=headers).is_success,
             tenant.post("/flows/root/versions/0/restore", headers=headers).is_success,
             tenant.delete("/flows/root", headers=headers).is_success,
+            tenant.post("/backlog/apply-flows", headers=headers).is_success,
         ]
 
-    assert [statuses(scope) for scope in ("write", "read", "manage")] == [[0] * 5, [1, 1, 0, 0, 0], [1] * 5]
+    assert [statuses(scope) for scope in ("write", "read", "manage")] == [
+        [0] * 6,
+        [1, 1, 0, 0, 0, 0],
+        [1] * 6,
+    ]
 
 
 def test_the_flow_command(tenant):

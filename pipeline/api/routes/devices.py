@@ -10,7 +10,6 @@ from pipeline.api.backend import Backend, Engines
 from pipeline.api.bodies import Json, body, described
 from pipeline.api.parameters import DEV, ORG, Cursor, Device, checked_name, cursor_of, position_of
 from pipeline.control.events import SetProfile
-from pipeline.control.state import Timeline
 from pipeline.errors import NotFound
 from pipeline.store import devices
 from pipeline.store.devices import Sighting
@@ -92,7 +91,7 @@ def _looked_up(backend: Backend, org: str, device: str) -> DeviceInfo:
 
 
 def _info(backend: Backend, org: str, device: str, seen: Sighting | None) -> DeviceInfo:
-    profile = backend.state.profiles.get(f"{org}/{device}", Timeline()).current
+    profile = backend.state.profile(org, device)
     return DeviceInfo(
         device, profile or None, bool(seen and seen.online), seen.last_seen_ms if seen else None
     )
