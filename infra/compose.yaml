@@ -1,4 +1,4 @@
-# One machine, one copy of everything. docs/operations.md has the three variables that it needs.
+# One machine, one copy of everything. docs/operations.md has the four variables that it needs.
 name: tidemark
 
 x-tidemark: &tidemark
@@ -14,6 +14,9 @@ x-tidemark: &tidemark
 
 x-engines: &engines
   TIDEMARK_KAFKA: kafka:9092
+  TIDEMARK_KAFKA_SECURITY_PROTOCOL: SASL_PLAINTEXT
+  TIDEMARK_KAFKA_USERNAME: tidemark
+  TIDEMARK_KAFKA_PASSWORD: ${KAFKA_PASSWORD:?}
   TIDEMARK_CLICKHOUSE: http://tidemark:${CLICKHOUSE_PASSWORD:?}@clickhouse:8123/tidemark
 
 services:
@@ -30,14 +33,22 @@ services:
       KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
       KAFKA_LISTENERS: INSIDE://:9092,CONTROLLER://localhost:9093,HOST://:19092
       KAFKA_ADVERTISED_LISTENERS: INSIDE://kafka:9092,HOST://127.0.0.1:19092
-      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT,HOST:PLAINTEXT
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT,HOST:SASL_PLAINTEXT
+      KAFKA_SASL_ENABLED_MECHANISMS: PLAIN
+      KAFKA_SASL_MECHANISM_INTER_BROKER_PROTOCOL: PLAIN
+      KAFKA_SASL_MECHANISM_CONTROLLER_PROTOCOL: PLAIN
+      KAFKA_LISTENER_NAME_INSIDE_PLAIN_SASL_JAAS_CONFIG: &login >-
+        org.apache.kafka.common.security.plain.PlainLoginModule required
+        username="tidemark" password="${KAFKA_PASSWORD:?}" user_tidemark="${KAFKA_PASSWORD:?}";
+      KAFKA_LISTENER_NAME_CONTROLLER_PLAIN_SASL_JAAS_CONFIG: *login
+      KAFKA_LISTENER_NAME_HOST_PLAIN_SASL_JAAS_CONFIG: *login
       KAFKA_LOG_DIRS: /var/lib/kafka/data
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
     healthcheck:
-      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "localhost:9092", --list]
+      test: [CMD, bash, -c, ": </dev/tcp/localhost/9092"]
       interval: 15s
       timeout: 15s
       retries: 10

@@ -47,7 +47,7 @@ def replication(admin, namespace):
     return found
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.engines
 def test_new_topics_get_up_to_three_replicas(tmp_path, caplog):
     with ExitStack() as running:
 
