@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 
 from pipeline.broker.topics import MESSAGES, Topics
 from pipeline.clock import SECOND_MS, now_ms
-from pipeline.control.events import Claim, Hold, SetHomes
+from pipeline.control.events import Claim, SetHomes
+from pipeline.control.holds import take_hold
 from pipeline.control.log import ControlLog
 from pipeline.errors import Conflict, Unavailable
 from pipeline.store import backups
@@ -47,9 +48,9 @@ def back_up(
 def _held(control: ControlLog) -> Iterator[Callable[[], None]]:
     """Workers end a hold that is not renewed, so a command that dies stops them only briefly."""
     homes = control.sync().homes
-    if homes.hold and homes.offsets:
+    if homes.hold and homes.offsets and not homes.repeating:
         raise Conflict("homes are being spread: try again in a minute")
-    (hold,) = control.submit(Hold())
+    hold = take_hold(control)
     deadline = time.monotonic() + _MOST_HELD_SECONDS
 
     def keep_holding() -> None:
@@ -60,7 +61,7 @@ def _held(control: ControlLog) -> Iterator[Callable[[], None]]:
                 "do not use that backup, and see system.backups"
             )
         if now_ms() > hold.at_ms + _RENEW_MS:
-            (hold,) = control.submit(Hold())
+            hold = take_hold(control)
 
     try:
         yield keep_holding

@@ -11,6 +11,7 @@ from pipeline.retrying import patiently
 from pipeline.settings import Settings
 from pipeline.store.clickhouse import Store
 from pipeline.store.control_records import load_control_records
+from pipeline.store.credentials import apply_revocations
 from pipeline.store.migrations import Migration, migrate
 from pipeline.store.retention import remove_plans_from_ttls
 
@@ -28,6 +29,7 @@ def set_up(settings: Settings) -> list[Migration]:
     with closing(ControlLog(settings, store)) as control:
         # A new topic takes a moment to get its leaders.
         state = patiently(control.sync, _NEW_TOPIC_SECONDS)
+        apply_revocations(store)
         partitions = patiently(lambda: topics.describe(MESSAGES), _NEW_TOPIC_SECONDS).partitions
         topics.require_append_time(MESSAGES)
         if partitions < state.homes.count:

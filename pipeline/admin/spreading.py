@@ -7,11 +7,10 @@ held at a fixed offset of each partition, and homes change only once all of them
 import time
 
 from pipeline.broker.topics import MESSAGES, Topics
-from pipeline.control.events import Hold, HoldAt, SetHomes
-from pipeline.control.holds import end_stale_hold
+from pipeline.control.events import HoldAt, SetHomes
+from pipeline.control.holds import end_stale_hold, take_hold, workers_reached
 from pipeline.control.log import ControlLog
 from pipeline.errors import Unavailable
-from pipeline.store.checkpoints import load_checkpoints
 from pipeline.store.clickhouse import Store
 
 
@@ -21,18 +20,14 @@ def spread_homes(control: ControlLog, topics: Topics, store: Store) -> int:
     before = control.sync().homes.count
     if topic.partitions <= before:
         return before
-    hold = control.submit(Hold())[0].sequence
+    hold = take_hold(control).sequence
     count = control.state.homes.count
     try:
         # Whatever lies past these offsets is fetched after the hold, so no worker has touched it.
         ends = topics.end_offsets(MESSAGES, range(topics.describe(MESSAGES).partitions))
         control.submit(HoldAt(hold, ends))
         while control.sync().homes.hold == hold and count != len(ends):
-            stored = load_checkpoints(store)
-            if all(
-                at in stored and stored[at].topic_id == topic.id and stored[at].settled.offset >= end
-                for at, end in ends.items()
-            ):
+            if workers_reached(store, topic.id, ends):
                 count = len(ends)
             end_stale_hold(control)
             time.sleep(0.1)

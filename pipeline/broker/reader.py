@@ -1,7 +1,8 @@
 """Read known offsets of a topic, outside any consumer group."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
@@ -17,17 +18,7 @@ class Reader:
     def __init__(self, settings: Settings, topic: str) -> None:
         self._name = topic_name(settings, topic)
         self._next_offset = -1
-        self._consumer = Consumer(
-            client_config(settings)
-            | {
-                "group.id": self._name,  # Required, but never joined.
-                "enable.auto.commit": False,
-                "auto.offset.reset": "error",
-                "isolation.level": "read_uncommitted",
-                "queued.max.messages.kbytes": 8192,
-                "fetch.queue.backoff.ms": 10,
-            }
-        )
+        self._consumer = _consumer(settings, self._name)
 
     def read(self, start: int, end: int) -> Iterator[Message]:
         """Raises `NotFound` when the offsets have expired."""
@@ -62,3 +53,38 @@ class Reader:
             if error is None or error.code() == KafkaError._AUTO_OFFSET_RESET:
                 raise NotFound(f"offset {offset} of {self._name} is no longer in Kafka")
         raise Unavailable(f"Kafka did not deliver offset {offset} of {self._name}")
+
+
+def values_from(settings: Settings, topic: str, offsets: Mapping[int, int]) -> Iterator[bytes]:
+    """The values of these partitions, from these offsets until each partition's end has been seen."""
+    name, unfinished = topic_name(settings, topic), set(offsets)
+    options = {"enable.partition.eof": True, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 20}
+    with closing(_consumer(settings, name, options)) as consumer:
+        consumer.assign([TopicPartition(name, partition, offset) for partition, offset in offsets.items()])
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while unfinished:
+            if time.monotonic() > deadline:
+                raise Unavailable(f"Kafka did not deliver partition {min(unfinished)} of {name}")
+            for message in consumer.consume(1000, 0.1):
+                if (error := message.error()) is None:
+                    yield message.value() or b""
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    unfinished -= {message.partition()}
+                else:
+                    continue
+                deadline = time.monotonic() + TIMEOUT_SECONDS
+
+
+def _consumer(settings: Settings, name: str, options: Mapping[str, object] = {}) -> Consumer:
+    return Consumer(
+        client_config(settings)
+        | {
+            "group.id": name,  # Required, but never joined.
+            "enable.auto.commit": False,
+            "auto.offset.reset": "error",
+            "isolation.level": "read_uncommitted",
+            "queued.max.messages.kbytes": 8192,
+            "fetch.queue.backoff.ms": 10,
+            **options,
+        }
+    )

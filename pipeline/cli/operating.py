@@ -7,7 +7,6 @@ from rich.filesize import decimal
 from typer import Argument, Option
 
 from pipeline.cli.options import Org
-from pipeline.errors import Conflict
 from pipeline.settings import Settings
 
 _PLACE = "In ClickHouse's syntax, such as \"File('monday')\", \"Disk('backups', 'monday')\" or \"S3(...)\"."
@@ -38,18 +37,17 @@ def restore(
         str | None, Option(help="The database's name in the backup, if it had another.")
     ] = None,
 ) -> None:
-    """Restore a backup into a database that is missing or unused. No worker may be running."""
-    from pipeline.broker.topics import Topics
-    from pipeline.store import backups
-    from pipeline.store.clickhouse import Store
+    """Restore a backup into a database that is missing or unused, and migrate it. Stop the workers first."""
+    from pipeline.admin import restoring
 
-    settings = Settings.load()
-    if Topics(settings).has_workers():
-        raise Conflict("workers are running: stop them first, or use `tidemark up --workers 0`")
-    server = Store(settings, in_database=False)
-    restored = backups.restore(server, source, database or server.database)
-    print(f"Restored {server.database}: {restored.files:,} files, {decimal(restored.size_bytes)}.")
-    print("Now run `tidemark migrate`, then start the workers and the API; or restart `tidemark up`.")
+    copied, has_later_changes = restoring.restore(Settings.load(), source, database)
+    print(f"Restored {copied.files:,} files, {decimal(copied.size_bytes)}.")
+    if not has_later_changes:
+        print(
+            "Kafka no longer has the backup's control topic, so later changes are missing. Before you let "
+            "clients in, repeat every revocation of a key or token, and every deletion of a device."
+        )
+    print("Now start the workers and the API, or restart `tidemark up`.")
 
 
 def analyst_role(org: Org = "default") -> None:

@@ -42,13 +42,31 @@ def _facts(state: ControlState, event: events.Event, sequence: int, at_ms: int) 
             return [ControlRecord("revocation", org, each) for each in ids if each not in state.revoked_ids]
         case events.Claim(partitions, address):
             return [ControlRecord("owner", number=partition, body=address) for partition in partitions]
-        case events.Hold():
+        case events.Hold() if not homes.repeating:
             return [ControlRecord("homes", body=_json(Homes(homes.count, sequence, {}, at_ms)))]
         case events.HoldAt(hold, offsets) if hold == homes.hold != 0:
             return [ControlRecord("homes", body=_json(replace(homes, offsets=offsets)))]
         case events.SetHomes(hold, count) if hold == homes.hold and (hold or not homes.count):
-            return [ControlRecord("homes", body=_json(Homes(count)))]
+            return _end_of_hold(homes, count, sequence)
+        case events.RepeatSpreads():
+            return [_held_at_first_spread(event, sequence)]
     return []
+
+
+def _end_of_hold(homes: Homes, count: int, sequence: int) -> list[ControlRecord]:
+    if homes.repeating and (later := homes.repeating.spreads[1:]):
+        return [_held_at_first_spread(replace(homes.repeating, spreads=later), sequence)]
+    records = [ControlRecord("homes", body=_json(Homes(count)))]
+    if homes.offsets and count != homes.count and not homes.repeating:  # Kept for a restore to repeat.
+        spread = events.Spread(homes.count, count, homes.offsets)
+        records.append(ControlRecord("spread", number=sequence, body=_json(spread)))
+    return records
+
+
+def _held_at_first_spread(repeating: events.RepeatSpreads, sequence: int) -> ControlRecord:
+    first = repeating.spreads[0]
+    homes = Homes(first.before, sequence, first.offsets, repeating=repeating)
+    return ControlRecord("homes", body=_json(homes))
 
 
 def _new_keys(state: ControlState, keys: list[tuple[str, str]]) -> list[ControlRecord]:

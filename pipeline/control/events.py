@@ -19,6 +19,14 @@ class Org(Struct, frozen=True):
     monthly_messages: MonthlyMessages | None = None
 
 
+class Spread(Struct, frozen=True):
+    """A change in the number of home partitions, and the offsets from which the new number applied."""
+
+    before: int
+    after: int
+    offsets: dict[int, int]
+
+
 class _Event(Struct, tag=True, frozen=True):
     pass
 
@@ -95,6 +103,14 @@ class SetHomes(_Event, frozen=True):
     count: int
 
 
+class RepeatSpreads(_Event, frozen=True):
+    """After a restore: go back to the homes before the first, and make each change again at its offsets."""
+
+    spreads: Annotated[list[Spread], Meta(min_length=1)]
+    topic_id: str
+    """Of the messages topic, to which the offsets belong."""
+
+
 Event: TypeAlias = (
     CreateOrg
     | ChangePlan
@@ -108,4 +124,5 @@ Event: TypeAlias = (
     | Hold
     | HoldAt
     | SetHomes
+    | RepeatSpreads
 )

@@ -43,8 +43,8 @@ class ControlLog:
         self.state = ControlState()
         """As of the last `sync` or `submit`."""
         self._settings = settings
-        self._store = store
-        self._topics = Topics(settings)
+        self.store = store
+        self.topics = Topics(settings)
         self._producer = SyncProducer(settings)
         self._reader: Reader | None = None
         self._topic_id = ""
@@ -86,11 +86,11 @@ class ControlLog:
             self._reader = None
 
     def _catch_up(self) -> list[ControlRecord]:
-        end = self._topics.end_offsets(CONTROL, [0])[0]
-        topic_id = self._topics.describe(CONTROL).id
+        end = self.topics.end_offsets(CONTROL, [0])[0]
+        topic_id = self.topics.describe(CONTROL).id
         if self._reader is None or topic_id != self._topic_id:
             self._reader = self._open(topic_id)
-            end = self._topics.end_offsets(CONTROL, [0])[0]
+            end = self.topics.end_offsets(CONTROL, [0])[0]
         first = self.state.topics[topic_id]
         if end < self.state.sequence + 1 - first:
             raise Unavailable(_LOST_EVENTS)
@@ -104,11 +104,11 @@ class ControlLog:
 
     def _open(self, topic_id: str) -> Reader:
         self.close()
-        state = ControlState.of(load_control_records(self._store))
+        state = ControlState.of(load_control_records(self.store))
         if topic_id not in state.topics:
-            self._topics.require_append_time(CONTROL)
+            self.topics.require_append_time(CONTROL)
             start = ControlRecord("topic", name=topic_id, sequence=state.sequence + 1)
-            save_control_records(self._store, [start])
+            save_control_records(self.store, [start])
             state.apply(start)
         self.state, self._topic_id = state, topic_id
         return Reader(self._settings, CONTROL)
@@ -120,7 +120,7 @@ class ControlLog:
             log.warning("control event %d is unreadable and does nothing: %s", sequence, error)
             facts = []
         if facts:
-            save_control_records(self._store, facts)
+            save_control_records(self.store, facts)
         for fact in facts:
             self.state.apply(fact)
         self.state.sequence = sequence

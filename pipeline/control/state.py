@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from pipeline.control.events import Org
+from pipeline.control.events import Org, RepeatSpreads
 from pipeline.errors import NotFound
 from pipeline.store.control_records import ControlRecord
 
@@ -40,6 +40,8 @@ class Homes(msgspec.Struct, frozen=True):
     """While it is not 0, workers go no further than `offsets`, and stop where it has no entry."""
     offsets: dict[int, int] = {}
     held_at_ms: int = 0
+    repeating: RepeatSpreads | None = None
+    """The spreads that workers have yet to come to after a restore. The hold is for the first of them."""
 
 
 @dataclass

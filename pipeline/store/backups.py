@@ -72,8 +72,12 @@ def restore(server: Store, source: str, saved_as: str) -> Progress:
     database = quote_identifier(server.database)
     if _was_used(server):
         raise Refused(f"database {server.database} is in use: restore into a new one, or drop it first")
-    server.execute(f"DROP DATABASE IF EXISTS {database} SYNC")
+    drop(server)
     return Job(server, f"RESTORE DATABASE {quote_identifier(saved_as)} AS {database} FROM {source}").wait()
+
+
+def drop(server: Store) -> None:
+    server.execute(f"DROP DATABASE IF EXISTS {quote_identifier(server.database)} SYNC")
 
 
 def has_unfinished_batch(store: Store) -> bool:
@@ -100,6 +104,7 @@ def _was_used(server: Store) -> bool:
     return "facts" in names and bool(
         server.rows(f"""
             SELECT 1 FROM {quote_identifier(server.database)}.facts
-            WHERE kind NOT IN ('topic', 'homes', 'owner') AND (kind, org) != ('org', 'default') LIMIT 1
+            WHERE kind NOT IN ('topic', 'homes', 'spread', 'owner')
+                AND (kind, org) != ('org', 'default') LIMIT 1
         """)
     )

@@ -55,6 +55,12 @@ def revoke(store: Store, credentials: list[Credential]) -> None:
         _write(store, credentials, revoked=True)
 
 
+def apply_revocations(store: Store) -> None:
+    """Revoke all that the control log has revoked. A restored table lacks what came after its backup."""
+    revoked = " AND id IN (SELECT name FROM facts WHERE kind = 'revocation')"
+    revoke(store, _read(store.table(_IN_FORCE + revoked)))
+
+
 def with_digests(store: Store, digests: list[str]) -> list[Credential]:
     given = pa.table({"digest": pa.array(digests, pa.string())})
     return _read(store.table(f"{_IN_FORCE} AND digest IN (SELECT digest FROM given)", given=given, **LIMITS))
