@@ -89,6 +89,12 @@ http_requests = _counter(
 http_duration = _histogram(
     "http_request_duration_seconds", "Time to the start of an answer.", "route", "method", registry=API
 )
+share_refusals = _counter(
+    "share_refusals",
+    "Requests refused because their organisation had its share of something in this process.",
+    "resource",
+    registry=API,
+)
 watchers = _gauge("watchers", "Live streams that are open.", registry=API)
 
 for _place in ("memory", "database"):

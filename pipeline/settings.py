@@ -67,6 +67,8 @@ class Settings(BaseSettings):
     )
     online_seconds: PositiveInt = Field(600, description="Silence after which a device is offline.")
 
+    wait_seconds: PositiveFloat = Field(30, description="How long `?wait=true` waits for a worker's commit.")
+
     batch_messages: PositiveInt = Field(100_000, description="Messages that fill a worker's batch.")
     batch_seconds: PositiveFloat = Field(1.0, description="The least time between batches that are not full.")
     flow_seconds: PositiveFloat = Field(

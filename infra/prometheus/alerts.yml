@@ -86,7 +86,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Over 5% of API requests fail.
-          action: For 503, /readyz names the engine that is away. For 504, check lag. For 500, read the log.
+          action: For 503, /readyz?need=both names the engine that is away. For 504, check lag. For 500, read the log.
 
       - alert: TidemarkProcessDown
         expr: up{job=~"tidemark-(worker|api)"} == 0

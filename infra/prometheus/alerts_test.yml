@@ -163,7 +163,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: Over 5% of API requests fail.
-              action: For 503, /readyz names the engine that is away. For 504, check lag. For 500, read the log.
+              action: For 503, /readyz?need=both names the engine that is away. For 504, check lag. For 500, read the log.
 
   - name: a process stops answering
     interval: 1m

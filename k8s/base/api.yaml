@@ -36,7 +36,8 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            # An outage hits every pod at once. With Kafka alone they can send, and with ClickHouse alone, read.
+            httpGet: {path: "/readyz?need=either", port: http}
             timeoutSeconds: 5
           resources:
             requests: {cpu: 500m, memory: 512Mi}

@@ -1,5 +1,7 @@
 """Who may do what. A route takes one of the annotations at the end, before its other dependencies."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated, Any, Literal
 
 from fastapi import Depends, Path, Request, Security
@@ -8,7 +10,8 @@ from fastapi.security import HTTPBearer
 from pipeline.api.backend import backend_of
 from pipeline.api.errors import ApiError
 from pipeline.control.events import Org
-from pipeline.gateway.keys import ADMIN
+from pipeline.errors import Refused
+from pipeline.gateway.authenticator import ADMIN
 from pipeline.store.credentials import DEVICE, Credential
 
 Need = Literal["read", "write", "manage", "admin"]
@@ -32,7 +35,7 @@ async def identify(request: Request) -> Credential:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secret:
         raise _unauthorized("send an API key, as the header `Authorization: Bearer KEY`")
-    caller = await backend_of(request).key_cache.find(secret.strip())
+    caller = await backend_of(request).authenticator.find(secret.strip())
     if caller is None or caller.scope == DEVICE:
         raise _unauthorized("the API key is unknown or revoked")
     return caller
@@ -50,20 +53,32 @@ async def authorize(request: Request, need: Need) -> Org:
     if caller is not ADMIN and caller.org != org:
         raise ApiError(403, "forbidden", f"this key is only for the organisation {caller.org!r}")
     require(caller, need)
+    request.scope["org"] = org
     return await backend_of(request).org(org)
 
 
 async def token_holder(request: Request) -> tuple[Org, str]:
-    """The organisation and device of the path's token, which lasts for one life of its device."""
+    """The organisation and device of the path's token, which ends when its device is deleted."""
     backend = backend_of(request)
-    holder = await backend.key_cache.find(request.path_params["token"])
+    holder = await backend.authenticator.find(request.path_params["token"])
     if holder and holder.scope == DEVICE:
         org = await backend.org(holder.org)
         if holder.life > backend.state.life(org.id, holder.device):
             await backend.synced()
         if holder.life == backend.state.life(org.id, holder.device):
+            request.scope["org"] = org.id
             return org, holder.device
     raise _unauthorized("the device token is unknown or revoked")
+
+
+@asynccontextmanager
+async def request_turn(request: Request, org: Org) -> AsyncIterator[None]:
+    """Wait until the organisation may run another request."""
+    body = await request.body()  # First, so that a slow upload holds no place.
+    if request.method == "DELETE" and body.strip() not in (b"", b"{}"):
+        raise Refused("this call takes no body: it deletes all of what its path names")
+    async with backend_of(request).resources.requests.turn(org.id):
+        yield
 
 
 def _unauthorized(message: str) -> ApiError:
@@ -81,6 +96,14 @@ def _in_org(need: Need) -> Any:
     return Security(allowed, scopes=[need])
 
 
+def _in_turn(need: Need) -> Any:
+    async def running(request: Request, org: Annotated[Org, _in_org(need)]) -> AsyncIterator[Org]:
+        async with request_turn(request, org):
+            yield org
+
+    return Depends(running, scope="function")  # The turn ends before the answer is sent.
+
+
 def _caller(*needs: Need) -> Any:
     async def allowed(request: Request, _: Annotated[object, Depends(_BEARER)]) -> Credential:
         caller = await identify(request)
@@ -91,9 +114,11 @@ def _caller(*needs: Need) -> Any:
     return Security(allowed, scopes=needs)
 
 
-ReadOrg = Annotated[Org, _in_org("read")]
-ManageOrg = Annotated[Org, _in_org("manage")]
-AdminOrg = Annotated[Org, _in_org("admin")]
+ReadOrg = Annotated[Org, _in_turn("read")]
+ManageOrg = Annotated[Org, _in_turn("manage")]
+AdminOrg = Annotated[Org, _in_turn("admin")]
+WatchOrg = Annotated[Org, _in_org("read")]
+"""Takes no turn, since a watcher waits for the poller and uses no thread."""
 AnyKey = Annotated[Credential, _caller()]
 Reader = Annotated[Credential, _caller("read")]
 Admin = Annotated[Credential, _caller("admin")]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from pipeline.api.backend import Backend
 from pipeline.api.bodies import complete_document
@@ -28,11 +28,11 @@ from pipeline.api.routes import (
     sending,
     status,
 )
+from pipeline.api.unknown_parameters import refuse_unknown_parameters
 
 # In the order in which they are tried. A router may have a lifespan of its own.
 _ROUTERS = [
     health.router,
-    sending.router,
     latest.router,
     recent.router,
     history.router,
@@ -47,13 +47,15 @@ _ROUTERS = [
     status.router,
     serving.router,
 ]
-_THREADS = 32
+_THREADS = 40
+"""As many as FastAPI has for `def` routes. Shares keep either pool from running out."""
 
 
 def create_app(backend: Backend) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        app.state.sending = sending.Sending(backend)
         following = asyncio.create_task(backend.follow_control())
         yield
         following.cancel()
@@ -63,15 +65,17 @@ def create_app(backend: Backend) -> FastAPI:
         summary="Send, read and manage device telemetry. Times go out as epoch milliseconds.",
         version=version("tidemark"),
         lifespan=lifespan,
+        dependencies=[Depends(refuse_unknown_parameters)],
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
-        # These pages would load scripts from a CDN, and traces would hold paths, and so tokens.
-        docs_url=None,
-        redoc_url=None,
+        # FastAPI's own pages would load scripts from a CDN, and traces would hold paths, and so tokens.
+        openapi_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.backend = backend
     explain_errors(app)
+    # First, and not as an included router, because matching those costs more.
+    app.router.routes.extend(sending.router.routes)
     for router in _ROUTERS:
         app.include_router(router)
     complete_document(app)

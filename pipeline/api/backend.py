@@ -8,13 +8,14 @@ from typing import Annotated, ParamSpec, TypeVar
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
+from pipeline.api.resources import Resources
 from pipeline.broker.topics import Topics
 from pipeline.control.events import Org
 from pipeline.control.log import ControlLog
 from pipeline.control.state import ControlState
 from pipeline.errors import TidemarkError
+from pipeline.gateway.authenticator import Authenticator
 from pipeline.gateway.coalescer import Coalescer
-from pipeline.gateway.keys import KeyCache
 from pipeline.settings import Settings
 from pipeline.store.clickhouse import Store
 
@@ -23,8 +24,8 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# A look costs nothing. Only a sync notices an outage, or a topic that was replaced.
-_LOOK_SECONDS, _LOOKS_A_SYNC = 0.2, 10
+# Checking for new events costs nothing, but only a full sync notices an outage, or a topic that was replaced.
+_CHECK_SECONDS, _CHECKS_PER_SYNC = 0.2, 10
 _SETTLE_SECONDS = 0.35
 
 
@@ -35,7 +36,8 @@ class Backend:
         self.settings = settings
         self.store, self.topics = Store(settings), Topics(settings)
         self.control = ControlLog(settings, self.store)
-        self.key_cache = KeyCache(settings, self.store, self.control)
+        self.authenticator = Authenticator(settings, self.store, self.control)
+        self.resources = Resources()
         self.stopping = asyncio.Event()
         """Set when the server begins to stop. It then waits for requests, so streams should end."""
         self._following = True
@@ -83,11 +85,11 @@ class Backend:
                     unexplained = not isinstance(error, TidemarkError)
                     log.warning("cannot follow the control log: %s", error, exc_info=unexplained)
                 self._following = False
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_CHECK_SECONDS)
 
     async def _until_sync_is_due(self) -> None:
-        for _ in range(_LOOKS_A_SYNC):
-            await asyncio.sleep(_LOOK_SECONDS)
+        for _ in range(_CHECKS_PER_SYNC):
+            await asyncio.sleep(_CHECK_SECONDS)
             if not self.control.seems_current():
                 return
 

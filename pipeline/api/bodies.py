@@ -6,12 +6,15 @@ from typing import Any, TypeVar
 
 import msgspec
 from fastapi import Depends, FastAPI, Request, Response
+from starlette.types import Receive, Scope, Send
 
+from pipeline.api.backend import backend_of
 from pipeline.api.errors import Error
 from pipeline.errors import Refused
 
 T = TypeVar("T")
 
+_CHUNK_BYTES = 256 << 10
 _REFERENCE = "#/components/schemas/{name}"
 _MEANINGS = {
     400: "The request is wrong, and would be again.",
@@ -21,7 +24,7 @@ _MEANINGS = {
     409: "The request disagrees with what exists.",
     413: "The request is past a size limit.",
     429: "The month's messages are used up.",
-    503: "Kafka or ClickHouse cannot do it now. See Retry-After.",
+    503: "Kafka or ClickHouse is unavailable, or the organisation has its share. See Retry-After.",
     504: "Kafka has the message, but no worker has committed it yet.",
 }
 _EVERYWHERE = (400, 401, 403, 404, 503)
@@ -33,6 +36,21 @@ class Json(Response):
 
     def render(self, content: Any) -> bytes:
         return msgspec.json.encode(content)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A large answer counts against its organisation's share until the client has read it."""
+        if len(self.body) <= _CHUNK_BYTES or "org" not in scope:
+            await super().__call__(scope, receive, send)
+            return
+        with backend_of(Request(scope)).resources.unsent_bytes.hold(scope["org"], len(self.body)):
+            await send(
+                {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
+            )
+            # The server buffers whatever it is given, and waits for the client only between chunks.
+            for start in range(0, len(self.body), _CHUNK_BYTES):
+                chunk = self.body[start : start + _CHUNK_BYTES]
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await send({"type": "http.response.body"})
 
 
 def body(kind: type[T]) -> Any:
@@ -54,6 +72,10 @@ def json_content(kind: Any) -> dict[str, Any]:
     return {"application/json": {"schema": schema}}
 
 
+def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {code: {"description": _MEANINGS[code], "content": json_content(Error)} for code in statuses}
+
+
 def described(
     returns: Any = None,
     *,
@@ -65,7 +87,7 @@ def described(
 ) -> dict[str, Any]:
     """Arguments for a route's decorator. `content` adds other media types; `operation` is OpenAPI."""
     statuses = sorted({*_EVERYWHERE, *errors, *([413] if takes or "requestBody" in operation else [])})
-    responses = {code: {"description": _MEANINGS[code], "content": json_content(Error)} for code in statuses}
+    responses = error_responses(*statuses)
     content = (json_content(returns) if returns else {}) | (content or {})
     responses[status] = {"description": "Done."} | ({"content": content} if content else {})
     if takes:
@@ -93,3 +115,4 @@ def complete_document(app: FastAPI) -> None:
     for path in document["paths"].values():
         for operation in path.values():
             operation["responses"].pop("422", None)
+    app.state.document = document

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
-from pipeline.clock import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
+from pipeline.clock import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, now_ms
 from pipeline.errors import Refused
 from pipeline.messages.limits import MIN_TIMESTAMP_MS
-from pipeline.store.levels import LEVELS, Level
+from pipeline.store.levels import LEVEL_NAMED, LEVELS, Level
 
 WIDTHS_MS = {"minute": MINUTE_MS, "hour": HOUR_MS, "day": DAY_MS}
 
@@ -28,6 +28,12 @@ class Range:
         return days in (None, self.retention_days) or self.from_ms > self.now_ms - (days or 0) * DAY_MS
 
 
+def cut_off_at(level: str, retention_days: int | None, from_ms: int) -> int | None:
+    """An answer's `kept_from`: where the level begins, if the range starts before that."""
+    kept_from_ms = LEVEL_NAMED[level].kept_from_ms(retention_days, now_ms())
+    return kept_from_ms if kept_from_ms and from_ms < kept_from_ms else None
+
+
 def automatic_level(asked: Range) -> str:
     span_ms = asked.to_ms - asked.from_ms
     for level in filter(asked.covered_by, LEVELS):
@@ -43,7 +49,7 @@ class Buckets:
     from_ms: int
     to_ms: int
     """The first one's start, and the last one's end."""
-    layout: int | list[int]
+    spacing: int | list[int]
     """Their width, or the start of each."""
     name: str
 
@@ -72,7 +78,7 @@ def local_days(asked: Range, days: int, zone: ZoneInfo) -> Buckets:
 
 def level_for(asked: Range, buckets: Buckets, resolution: str) -> str:
     """The coarsest level that no bucket's edge cuts through. It is also the one that lasts longest."""
-    edges = [buckets.layout] if isinstance(buckets.layout, int) else [*buckets.layout, buckets.to_ms]
+    edges = [buckets.spacing] if isinstance(buckets.spacing, int) else [*buckets.spacing, buckets.to_ms]
     offered = [level for level in LEVELS[1:] if resolution in ("auto", level.name)]
     fitting = [level for level in offered if not any(ms % WIDTHS_MS[level.name] for ms in edges)]
     if not fitting:

@@ -1,4 +1,4 @@
-"""History's columns as the JSON text of its rows. A page can hold half a million figures."""
+"""Columns of history and of latest values as JSON text. One answer can hold half a million figures."""
 
 from collections.abc import Callable
 
@@ -6,15 +6,18 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Raw
 
 from pipeline.api.texts import grouped, joined, quoted, to_arrow
-from pipeline.columns import as_numpy, encoded, offsets_of, run_starts
+from pipeline.columns import Ints, as_numpy, encoded, offsets_of, run_starts
 from pipeline.messages import json_text
 
 KeyNames = Callable[[int], list[str]]
 """Takes the highest id that is needed. The name of id `n` is at `n - 1`."""
 
 _FIGURES = ["sum", "count", "min", "max", "last", "avg"]
+_NUMBER_BYTES = 26
+"""The longest text of a double, with a colon and a comma."""
 
 
 def raw_json(rows: pa.Table, key_names: KeyNames) -> bytes:
@@ -41,11 +44,50 @@ def rollup_json(rows: pa.Table, key_names: KeyNames) -> bytes:
     return _array(*pieces, pc.if_else(np.roll(opens, -1), "}}}", "}"))
 
 
+def values_json(rows: pa.Table, key_names: KeyNames, *, dated: bool) -> dict[str, Raw]:
+    """Each device's values as an object in order of key. A value is `{"ts", "value"}` if `dated`."""
+    codes, distinct = encoded(rows["key_id"].combine_chunks())
+    names = _names(distinct, key_names)
+    rows = rows.append_column("code", pa.array(codes)).append_column("rank", pc.rank(names).take(codes))
+    rows = rows.sort_by([("device", "ascending"), ("rank", "ascending")])
+    device, code, ts, number, text = (
+        rows[name].combine_chunks() for name in ("device", "code", "ts", "value", "text")
+    )
+    name, value = json_text.of_texts(names).take(code), pc.if_else(pc.equal(text, ""), _as_text(number), text)
+    members = (
+        joined(name, ':{"ts":', _as_text(ts), ',"value":', value, "}") if dated else joined(name, ":", value)
+    )
+    starts = np.flatnonzero(run_starts(encoded(device)[0]))
+    objects = joined("{", grouped(np.append(starts, len(rows)), members, ","), "}").cast(pa.binary())
+    return dict(zip(device.take(starts).to_pylist(), map(Raw, objects.to_pylist()), strict=True))
+
+
+def raw_bytes(rows: pa.Table, key_names: KeyNames) -> Ints:
+    """About how much JSON the rows make, up to and including each one."""
+    ids, names, texts = (rows[name].combine_chunks() for name in ("ids", "names", "texts"))
+    sizes = np.cumsum(as_numpy(ids.value_lengths()), dtype=np.int64) * member_bytes(
+        ids.flatten(), key_names, 1
+    )
+    for lists in (names, texts):
+        ends = offsets_of(as_numpy(lists.value_lengths()))[1:]
+        sizes += offsets_of(as_numpy(pc.binary_length(lists.flatten())))[ends]
+    return sizes
+
+
+def member_bytes(ids: pa.Array | pa.ChunkedArray, key_names: KeyNames, numbers: int) -> int:
+    """The most JSON that one of these keys makes with so many numbers. A name can far outweigh its id."""
+    longest: int = pc.max(pc.binary_length(_names(pc.unique(ids), key_names))).as_py() or 0
+    return longest + numbers * _NUMBER_BYTES
+
+
+def _names(ids: pa.Array, key_names: KeyNames) -> pa.Array:
+    known = key_names(pc.max(ids).as_py() or 0)
+    return pa.array([known[key_id - 1] for key_id in ids.to_pylist()], pa.string())
+
+
 def _named(ids: pa.Array, key_names: KeyNames) -> pa.Array:
     codes, distinct = encoded(ids)
-    known = key_names(pc.max(distinct).as_py() or 0)
-    names = pa.array([known[key_id - 1] for key_id in distinct.to_pylist()], pa.string())
-    return json_text.of_texts(names).take(codes)
+    return json_text.of_texts(_names(distinct, key_names)).take(codes)
 
 
 def _as_text(numbers: pa.Array) -> pa.Array:

@@ -12,8 +12,6 @@ import uvicorn
 from pipeline.api.app import create_app
 from pipeline.api.backend import Backend
 from pipeline.api.middleware import RequestMiddleware
-from pipeline.api.routes import sending
-from pipeline.api.shortcut import Shortcut
 from pipeline.errors import Refused, Unavailable
 from pipeline.settings import Settings
 from pipeline.store.migrations import require_current
@@ -30,7 +28,7 @@ _KEEP_ALIVE_SECONDS = 75
 class _Server(uvicorn.Server):
     def __init__(self, backend: Backend) -> None:
         config = uvicorn.Config(
-            RequestMiddleware(Shortcut(create_app(backend), sending.router.routes)),
+            RequestMiddleware(create_app(backend), backend.resources.body_bytes),
             lifespan="on",
             ws="none",
             log_config=None,
@@ -45,10 +43,10 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._backend.stopping.set()
-        asyncio.get_running_loop().call_later(_LAST_EVENT_SECONDS, self._hang_up_on_watchers)
+        asyncio.get_running_loop().call_later(_LAST_EVENT_SECONDS, self._disconnect_watchers)
         await super().shutdown(sockets)
 
-    def _hang_up_on_watchers(self) -> None:
+    def _disconnect_watchers(self) -> None:
         """One that has stopped reading would never take the end of its stream."""
         for connection in list(self.server_state.connections):
             if (getattr(connection, "scope", None) or {}).get("path", "").endswith("/live"):

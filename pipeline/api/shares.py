@@ -11,16 +11,20 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import TypeVar
 
+from pipeline import metrics
 from pipeline.errors import Unavailable
 
 T = TypeVar("T")
+
+MAX_WAIT_SECONDS = 30
 
 
 class Shares:
     """Use it from the event loop only.
 
     `what` names the places, in the plural, for a refusal: "exports". `max_waiting` is how many of one
-    organisation's requests may queue for a place. Organisations that wait are served in turn.
+    organisation's requests may queue for a place. Organisations that wait are served in turn, and a request
+    that has waited for `MAX_WAIT_SECONDS` is refused.
     """
 
     def __init__(self, what: str, total: int, max_waiting: int = 0) -> None:
@@ -86,12 +90,15 @@ class Shares:
         waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._queues.setdefault(org, deque()).append(waiter)
         try:
-            await waiter
-        except asyncio.CancelledError:
+            async with asyncio.timeout(MAX_WAIT_SECONDS):
+                await waiter
+        except (asyncio.CancelledError, TimeoutError) as error:
             if not waiter.cancelled():  # It was given the place just before.
                 self.release(org)
             elif waiter in self._queues.get(org, ()):
                 self._leave_queue(org, waiter)
+            if isinstance(error, TimeoutError):
+                raise self._refusal(org) from None
             raise
 
     def _leave_queue(self, org: str, waiter: asyncio.Future[None]) -> None:
@@ -100,6 +107,7 @@ class Shares:
             del self._queues[org]
 
     def _refusal(self, org: str) -> Unavailable:
+        metrics.share_refusals.labels(self._what).inc()
         return Unavailable(
             f"the organisation {org!r} has its share of this server's {self._what} "
             f"({self._held.get(org, 0):,} of {self._total:,}, with {self._free:,} left for others): "

@@ -1,4 +1,4 @@
-"""Columns of text, which exports and pages of history are joined from."""
+"""Columns of text, from which exports, pages of history and live events are joined."""
 
 import polars as pl
 import pyarrow as pa
@@ -27,6 +27,11 @@ def quoted(names: pa.Array) -> pa.Array:
     """As JSON strings."""
     codes, distinct = encoded(names)
     return json_text.of_texts(distinct).take(codes)
+
+
+def on_one_line(json_texts: pa.Array) -> pa.Array:
+    """JSON is stored as it was sent. A line break in it can only be white space."""
+    return pc.replace_substring(pc.replace_substring(json_texts, "\n", " "), "\r", " ")
 
 
 def of_doubles(doubles: pa.Array) -> pa.Array:

@@ -28,7 +28,7 @@ _SHOWN_BYTES = 400
 def summary(context: Context, org: OfOrg = None, as_json: AsJson = False) -> None:
     if context.invoked_subcommand:
         return
-    from pipeline.store.letters import Choice, count_by_reason
+    from pipeline.store.dead_letters import Choice, count_by_reason
 
     counts = count_by_reason(_store(), Choice(org))
     if as_json:
@@ -48,7 +48,7 @@ def list_letters(
     as_json: AsJson = False,
 ) -> None:
     """The newest letters."""
-    from pipeline.store.letters import Choice, entries
+    from pipeline.store.dead_letters import Choice, entries
 
     found = entries(_store(), Choice(org, reason), limit, newest_first=True)
     if as_json:
@@ -62,21 +62,21 @@ def list_letters(
 def show(letter: Annotated[int, Argument(metavar="ID", min=0, max=2**62)], as_json: AsJson = False) -> None:
     """One letter, with its message."""
     from pipeline.ingest.replay import bytes_of, readable
-    from pipeline.store.letters import Choice, entries
+    from pipeline.store.dead_letters import Choice, entries
 
     found = list(bytes_of(Settings.load(), entries(_store(), Choice(id=letter), 1, newest_first=True)))
     if not found:
         raise NotFound(f"there is no dead letter {letter}")
     entry, value = found[0]
-    facts: dict[str, Any] = entry._asdict() | {"message": readable(value)}
+    fields: dict[str, Any] = entry._asdict() | {"message": readable(value)}
     if as_json:
-        print_json(facts | {"base64": base64.b64encode(value).decode()})
+        print_json(fields | {"base64": base64.b64encode(value).decode()})
         return
-    facts |= {"arrived_ms": shown_time(entry.arrived_ms), "records": entry.records or "all"}
-    if facts["message"] is None:
-        facts["message"] = f"{len(value):,} bytes that start {value[:_SHOWN_BYTES]!r}"
-    for name, fact in facts.items():
-        print(f"{name.removesuffix('_ms'):<10} {shown(fact)}")
+    fields |= {"arrived_ms": shown_time(entry.arrived_ms), "records": entry.records or "all"}
+    if fields["message"] is None:
+        fields["message"] = f"{len(value):,} bytes that start {value[:_SHOWN_BYTES]!r}"
+    for name, field in fields.items():
+        print(f"{name.removesuffix('_ms'):<10} {shown(field)}")
 
 
 @app.command()
@@ -89,7 +89,7 @@ def replay(
 ) -> None:
     """Send letters' refused records through the workers again."""
     from pipeline.ingest.replay import replay
-    from pipeline.store.letters import Choice, after_replay, entries
+    from pipeline.store.dead_letters import Choice, after_replay, entries
 
     store = _store()
     chosen = entries(store, Choice(org, reason, letter), limit)

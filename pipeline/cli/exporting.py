@@ -10,6 +10,7 @@ from typing import IO, Annotated, Literal
 from typer import Argument, Option
 
 from pipeline.cli.options import Org
+from pipeline.cli.reading import kept_from_note
 from pipeline.cli.times import From, To, api_time
 from pipeline.clock import now_ms
 from pipeline.errors import Refused, TidemarkError, Unavailable
@@ -33,7 +34,7 @@ def export(
     """Write history as CSV, JSON Lines or Parquet."""
     import httpx
 
-    from pipeline.cli.client import Api, device_path, org_path
+    from pipeline.cli.client import Api, org_path
 
     to_stdout = file == Path("-")
     chosen = kind or ("csv" if to_stdout else _FORMATS.get(file.suffix.lower()))
@@ -42,15 +43,16 @@ def export(
     if to_stdout and chosen == "parquet" and sys.stdout.isatty():
         raise Refused("Parquet is not text: name a file, or redirect the output")
     now = now_ms()
-    query = {"format": chosen, "resolution": resolution, "key": key}
-    query |= {"from": api_time(start, now) or "0", "to": api_time(end, now)}
-    path = org_path(org) if device is None else device_path(org, device)
-    with Api().stream("GET", f"{path}/history", query) as answer, _output(file) as output:
+    query = {"format": chosen, "resolution": resolution, "device": device, "key": key}
+    query |= {"from": api_time(start, now), "to": api_time(end, now)}
+    with Api().stream("GET", f"{org_path(org)}/history", query) as answer, _output(file) as output:
         try:
             output.writelines(answer.iter_bytes())
         except httpx.TransportError as error:
             outcome = "what was written is incomplete" if to_stdout else f"{file} was not written"
             raise Unavailable(f"the export was cut short, and {outcome}: {error}") from None
+    if kept_from := answer.headers.get("Tidemark-Kept-From"):
+        print(kept_from_note(resolution, int(kept_from)), file=sys.stderr)
 
 
 @contextmanager

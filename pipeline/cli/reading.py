@@ -73,6 +73,8 @@ def history(
         rows += page["rows"]
         if not page["next"] or len(rows) == limit:
             break
+    if "kept_from" in page:
+        print(kept_from_note(page["resolution"], page["kept_from"]), file=sys.stderr)
     if as_json:
         return print_json(page | {"rows": rows})
     if page["resolution"] == "raw":
@@ -86,8 +88,14 @@ def history(
             for key, figures in row["values"].items()
         ]
         print_table(["time", "key", *_FIGURES], lines)
+        if not lines or set(keys or ()) - {line[1] for line in lines}:
+            print("Only numbers roll up: --resolution raw shows texts, booleans and JSON.", file=sys.stderr)
     more = " There are more past --limit." if page["next"] else ""
     return print(f"{len(rows):,} row(s) from the {page['resolution']} level.{more}", file=sys.stderr)
+
+
+def kept_from_note(level: str, kept_from_ms: int) -> str:
+    return f"The {level} level is kept from {shown_time(kept_from_ms)}, so nothing earlier is included."
 
 
 def recent(device: Device, keys: Keys = None, org: Org = "default", as_json: AsJson = False) -> None:

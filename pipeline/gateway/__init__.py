@@ -1,1 +1,1 @@
-"""From a request's records to a message in Kafka, and to word of what became of it."""
+"""Turns JSON payloads into checked messages in Kafka. It knows nothing of the protocol that brought them."""

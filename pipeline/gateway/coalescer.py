@@ -1,4 +1,4 @@
-"""One blocking call for all who are waiting."""
+"""Answer many concurrent questions with one blocking call."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,6 +1,6 @@
 """Hand requests' messages to Kafka, and tell each request when Kafka has its own.
 
-All of it runs on the event loop. A thread would have to win the interpreter back for every acknowledgement.
+All of it runs on the event loop. A thread would have to take the interpreter lock for every acknowledgement.
 """
 
 import asyncio
@@ -16,12 +16,14 @@ from pipeline.errors import Unavailable
 from pipeline.gateway.encoder import Encoder, Message
 from pipeline.settings import Settings
 
-# Checking a batch costs about as much for one request as for dozens, so a crowd waits for company. A full
-# batch goes at once, and Kafka works on it while the next is read.
+# Checking a batch costs about as much for one request as for dozens, so under load a message waits briefly
+# for others. A full batch goes at once, and Kafka works on it while the next is read.
 _FULL_MESSAGES, _FULL_BYTES = 32, 256 << 10
-_CROWD_SECONDS = 0.002
+_LINGER_SECONDS = 0.002
 _POLL_SECONDS = 0.001
-_QUEUE = {"linger.ms": 0.5, "queue.buffering.max.kbytes": 64 << 10}
+# Callers bound each organisation's payloads in flight. This holds them all, even at four times their size as
+# Avro, so that no organisation finds the queue full of another's messages.
+_QUEUE = {"linger.ms": 0.5, "queue.buffering.max.kbytes": 512 << 10}
 
 
 class Outbox:
@@ -63,8 +65,8 @@ class Outbox:
         except Exception as bug:  # noqa: BLE001
             for sent in batch:
                 _fail(sent, bug)
-        # Only in a crowd is it worth waiting for company. A lone sender never waits.
-        self._not_before = time.monotonic() + _CROWD_SECONDS if len(batch) > 1 else 0
+        # Waiting pays only while requests overlap, so a lone sender never waits.
+        self._not_before = time.monotonic() + _LINGER_SECONDS if len(batch) > 1 else 0
         if not self._polling:
             self._poll()
 

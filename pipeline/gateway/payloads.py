@@ -6,6 +6,7 @@ from pydantic_core import from_json
 
 from pipeline.clock import epoch_ms
 from pipeline.errors import Refused
+from pipeline.gateway.thingsboard import with_texts_cast
 from pipeline.messages.limits import MAX_RECORDS, Reason
 from pipeline.messages.values import record_of
 
@@ -21,19 +22,19 @@ class BadPayload(Refused):
         self.reason = reason
 
 
-def telemetry_records(body: bytes) -> list[dict[str, Any]]:
-    """From `{"k": v}`, `{"ts", "values"}` or an array of those."""
+def telemetry_records(body: bytes, *, cast_texts: bool = False) -> list[dict[str, Any]]:
+    """From `{"k": v}`, `{"ts", "values"}` or an array of those. `cast_texts` makes `"21.5"` a number."""
     payload = _parsed(body)
     readings = payload if isinstance(payload, list) else [payload]
     if len(readings) > MAX_RECORDS:
         raise BadPayload(Reason.TOO_LARGE, f"the message has over {MAX_RECORDS:,} records")
-    return [_record(place, reading) for place, reading in enumerate(readings)]
+    return [_record(*_time_and_values(place, each), cast_texts) for place, each in enumerate(readings)]
 
 
-def attribute_records(body: bytes) -> list[dict[str, Any]]:
+def attribute_records(body: bytes, *, cast_texts: bool = False) -> list[dict[str, Any]]:
     if not isinstance(attributes := _parsed(body), dict):
         raise BadPayload(Reason.INVALID, "attributes must be one JSON object")
-    return [record_of(UNDATED, attributes)]
+    return [_record(UNDATED, attributes, cast_texts)]
 
 
 def _parsed(body: bytes) -> Any:
@@ -44,20 +45,24 @@ def _parsed(body: bytes) -> Any:
         raise BadPayload(Reason.UNDECODABLE, f"the body is not JSON: {error}") from None
 
 
-def _record(place: int, reading: Any) -> dict[str, Any]:
+def _record(ts: int, values: dict[str, Any], cast_texts: bool) -> dict[str, Any]:
+    return record_of(ts, with_texts_cast(values) if cast_texts else values)
+
+
+def _time_and_values(place: int, reading: Any) -> tuple[int, dict[str, Any]]:
     if not isinstance(reading, dict):
         raise BadPayload(Reason.INVALID, "a reading must be a JSON object", place)
     if "ts" not in reading or "values" not in reading:
-        return record_of(UNDATED, reading)
+        return UNDATED, reading
     if len(reading) > 2:
-        stray = next(key for key in reading if key not in ("ts", "values"))
-        raise BadPayload(Reason.INVALID, f"key {stray[:60]!r} would be lost: put it in `values`", place)
+        extra = next(key for key in reading if key not in ("ts", "values"))
+        raise BadPayload(Reason.INVALID, f"key {extra[:60]!r} would be lost: put it in `values`", place)
     if not isinstance(reading["values"], dict):
         raise BadPayload(Reason.INVALID, "`values` must be a JSON object", place)
     ts = reading["ts"]
     if type(ts) is not int or not 0 <= ts <= _LATEST_MS:
         ts = _unusual_time(place, ts)
-    return record_of(ts, reading["values"])
+    return ts, reading["values"]
 
 
 def _unusual_time(place: int, ts: Any) -> int:

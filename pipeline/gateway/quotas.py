@@ -18,7 +18,7 @@ from pipeline.store import accounts
 from pipeline.store.clickhouse import Store
 
 _RECOUNT_SECONDS = 2
-_PATIENCE_SECONDS = 1
+_RECOUNT_TIMEOUT_SECONDS = 1
 
 
 class QuotaExceeded(Refused):
@@ -60,6 +60,6 @@ class Quotas:
 
     async def _recount(self, org: str, tally: Tally) -> None:
         with suppress(Unavailable, TimeoutError):  # Kafka can take messages while ClickHouse is away.
-            stored = await asyncio.wait_for(self._counts.ask(org), _PATIENCE_SECONDS)
+            stored = await asyncio.wait_for(self._counts.ask(org), _RECOUNT_TIMEOUT_SECONDS)
             tally.messages = max(tally.messages, stored.get(org, 0))
         tally.recount_at = time.monotonic() + _RECOUNT_SECONDS

@@ -13,7 +13,7 @@ from pipeline.broker.topics import DEAD_LETTERS, MESSAGES, Topics
 from pipeline.messages.avro.decode import decode
 from pipeline.messages.envelope import Envelope
 from pipeline.settings import Settings
-from pipeline.store.letters import Entry
+from pipeline.store.dead_letters import Entry
 
 _LETTERS_A_DELIVERY = 200
 _WORTH_A_SEEK = 2000

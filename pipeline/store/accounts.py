@@ -1,13 +1,8 @@
-"""What an organisation has used, and what of its messages was refused."""
-
-from typing import Any
+"""What an organisation has used."""
 
 from pipeline.clock import DAY_MS
 from pipeline.store.clickhouse import Store
 from pipeline.store.reading import LIMITS
-
-Position = tuple[int, int, int]
-"""A message's arrival in epoch milliseconds, its partition and its offset."""
 
 
 def usage_by_day(store: Store, org: str, from_ms: int, to_ms: int) -> list[dict[str, int]]:
@@ -27,24 +22,3 @@ def messages_since(store: Store, orgs: list[str], from_ms: int) -> dict[str, int
         GROUP BY org
     """
     return {row["org"]: row["total"] for row in store.rows(sql, {"orgs": orgs, "from": from_ms}, **LIMITS)}
-
-
-def letters_by_reason(store: Store, org: str) -> dict[str, int]:
-    sql = """
-        SELECT reason, count() AS letters FROM dead_letters WHERE org = {org:String}
-        GROUP BY reason ORDER BY letters DESC, reason
-    """
-    return {row["reason"]: row["letters"] for row in store.rows(sql, {"org": org}, **LIMITS)}
-
-
-def letters_before(store: Store, org: str, reason: str, before: Position, limit: int) -> list[dict[str, Any]]:
-    """Newest first. An empty reason stands for any."""
-    sql = """
-        SELECT letter_offset AS id, device, toUnixTimestamp64Milli(arrived_at) AS arrived_ms, reason, detail,
-            records, partition, offset
-        FROM dead_letters
-        WHERE org = {org:String} AND {reason:String} IN ('', reason)
-            AND (arrived_ms, partition, offset) < {before:Tuple(Int64, Int64, Int64)}
-        ORDER BY arrived_at DESC, partition DESC, offset DESC LIMIT {limit:UInt32}
-    """
-    return store.rows(sql, {"org": org, "reason": reason, "before": before, "limit": limit}, **LIMITS)

@@ -1,21 +1,20 @@
-"""Which devices there are, and what each last said."""
+"""Which devices there are, and their latest values and attributes."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from pipeline.errors import Refused
-from pipeline.store.clickhouse import QueryFailed, Store
-from pipeline.store.reading import LIMITS
+from pipeline.store.clickhouse import Store
+from pipeline.store.reading import LIMITS, bounded_table
 
-_SIGHTINGS = """
+_PRESENCE = """
     SELECT device, toUnixTimestamp64Milli(last_seen) AS last_seen_ms,
         toBool(online_until > now64(3)) AS online
     FROM sightings FINAL WHERE org = {org:String}
 """
 _MATCHING = f"""
-    {_SIGHTINGS}
+    {_PRESENCE}
     AND (device, life) NOT IN (SELECT device, life FROM ended_lives WHERE org = {{org:String}})
     AND positionCaseInsensitiveUTF8(device, {{search:String}}) > 0
 """
@@ -23,26 +22,25 @@ _VALUES = {
     "telemetry": ("latest_values", "toInt64(bitShiftRight(rank, 21))"),
     "attributes": ("attribute_values", "toUnixTimestamp64Milli(ts)"),
 }
-_MAX_VALUES_BYTES = 64 << 20
 
 
-class Sighting(NamedTuple):
+class Presence(NamedTuple):
     device: str
     last_seen_ms: int
     online: bool
 
 
-def sighting(store: Store, org: str, device: str, life: int) -> Sighting | None:
-    sql = _SIGHTINGS + " AND device = {device:String} AND life = {life:UInt32}"
+def presence(store: Store, org: str, device: str, life: int) -> Presence | None:
+    sql = _PRESENCE + " AND device = {device:String} AND life = {life:UInt32}"
     rows = store.table(sql, {"org": org, "device": device, "life": life}, **LIMITS).to_pylist()
-    return Sighting(**rows[0]) if rows else None
+    return Presence(**rows[0]) if rows else None
 
 
-def sightings(store: Store, org: str, search: str, after: str, limit: int) -> list[Sighting]:
+def presences(store: Store, org: str, search: str, after: str, limit: int) -> list[Presence]:
     """In order of id, of the devices whose id holds `search` in any letter case."""
     sql = _MATCHING + " AND device > {after:String} ORDER BY org, device LIMIT {limit:UInt32}"
     table = store.table(sql, {"org": org, "search": search, "after": after, "limit": limit}, **LIMITS)
-    return [Sighting(**row) for row in table.to_pylist()]
+    return [Presence(**row) for row in table.to_pylist()]
 
 
 def count(store: Store, org: str, search: str) -> tuple[int, int]:
@@ -58,6 +56,7 @@ def last_values(
     org: str,
     lives: Mapping[str, int],
     key_ids: list[int] | None,
+    max_bytes: int,
 ) -> pa.Table:
     """`device`, `key_id`, `ts`, `value` and `text` (JSON, or empty for a number), for each device's life."""
     table, ts = _VALUES[kind]
@@ -67,9 +66,4 @@ def last_values(
         {"" if key_ids is None else "AND key_id IN {key_ids:Array(UInt32)}"}
     """
     parameters = {"org": org, "lives": list(lives.items()), "key_ids": key_ids or []}
-    try:
-        return store.table(sql, parameters, **LIMITS, max_result_bytes=_MAX_VALUES_BYTES)
-    except QueryFailed as failure:
-        if failure.name != "TOO_MANY_ROWS_OR_BYTES":
-            raise
-        raise Refused("these are too many values for one answer: ask for fewer devices or keys") from None
+    return bounded_table(store, sql, parameters, max_bytes, **LIMITS)

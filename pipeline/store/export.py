@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.clock import HOUR_MS
 from pipeline.errors import Refused, Unavailable
 from pipeline.store.clickhouse import Store
 
@@ -26,11 +27,11 @@ ROLLUP = pa.schema(
 _ROLLUP_VIEWS = {"minute": "rollup_1m", "hour": "rollup_1h", "day": "rollup_1d"}
 END_OF_TIME_MS = 2**32 * 1000 - 1000
 _BATCH_BYTES = 8 << 20
+_BLOCK_ROWS = 2048  # A merge in order holds a block of every part.
 # An organisation is read some devices at a time, so that no query sorts all of it before its first byte.
 _QUERY_BYTES = 256 << 20
 _DEVICES_GROWTH = 8
 _SETTINGS = {
-    "max_block_size": 2048,  # A merge in order holds a block of every part.
     "max_bytes_before_external_group_by": 256 << 20,
     "max_bytes_before_external_sort": 256 << 20,
     "max_bytes_ratio_before_external_group_by": 0,
@@ -38,6 +39,7 @@ _SETTINGS = {
     "output_format_arrow_compression_method": "none",
     "output_format_arrow_string_as_string": 1,
 }
+_KEY_IDS = "SELECT id FROM keys WHERE org = {org:String} AND key IN {keys:Array(String)}"
 _NAMES = "WITH (SELECT (groupArray(id), groupArray(key)) FROM keys WHERE org = {org:String}) AS names"
 
 
@@ -88,6 +90,23 @@ def raw_keys(store: Store, selection: Selection) -> list[str]:
     return keys
 
 
+def has_hours_before(store: Store, selection: Selection, before_ms: int, hours_kept_from_ms: int) -> bool:
+    """Whether the selection touches an hour that has numbers, and that ended by `before_ms`."""
+    sql = f"""
+        SELECT 1 FROM hours
+        WHERE org = {{org:String}} {"" if selection.device is None else "AND device = {device:String}"}
+            AND ts >= toDateTime(intDiv({{first:Int64}}, 1000))
+            AND ts <= toDateTime(intDiv({{last:Int64}}, 1000))
+            AND (org, device, life) NOT IN (SELECT * FROM ended_lives)
+            {f"AND key_id IN ({_KEY_IDS})" if selection.keys else ""}
+        LIMIT 1
+    """
+    parameters = _parameters(selection)
+    first_ms = max(parameters["from"] // HOUR_MS * HOUR_MS, hours_kept_from_ms)
+    last_ms = min(parameters["to"] - 1, before_ms - HOUR_MS)
+    return first_ms <= last_ms and bool(store.rows(sql, parameters | {"first": first_ms, "last": last_ms}))
+
+
 def _joined(blocks: list[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBatch:
     return pa.concat_batches(blocks).rename_columns(schema.names).cast(schema)
 
@@ -101,8 +120,9 @@ def _blocks(store: Store, selection: Selection) -> Iterator[pa.RecordBatch]:
         if upto is not None:
             where += " AND device <= {upto:String}"
         sql = (_raw_query if selection.level == "raw" else _rollup_query)(selection, where)
-        size = 1
-        for block in _streamed(store, sql, _parameters(selection) | {"after": after, "upto": upto or ""}):
+        size, parameters = 1, _parameters(selection) | {"after": after, "upto": upto or ""}
+        block_rows = _raw_block_rows(store, where, parameters) if selection.level == "raw" else _BLOCK_ROWS
+        for block in _streamed(store, sql, parameters, block_rows):
             size += block.nbytes
             yield block
         after, devices = upto, max(1, min(devices * _DEVICES_GROWTH, devices * _QUERY_BYTES // size))
@@ -117,10 +137,24 @@ def _device_after(store: Store, org: str, after: str, count: int) -> str | None:
     return rows[0]["device"] if rows else None
 
 
-def _streamed(store: Store, sql: str, parameters: dict[str, Any]) -> Iterator[pa.RecordBatch]:
+def _raw_block_rows(store: Store, where: str, parameters: dict[str, Any]) -> int:
+    """ClickHouse limits a block only by its rows, and one row can take a megabyte."""
+    sql = f"""
+        SELECT max(byteSize(other_values) + 64 * (length(number_ids) + length(other_values))) AS bytes
+        FROM kept_raw WHERE {where}
+    """
+    widest: int = store.rows(sql, parameters)[0]["bytes"]
+    return min(_BLOCK_ROWS, _BATCH_BYTES // (widest + 1) + 1)
+
+
+def _streamed(
+    store: Store, sql: str, parameters: dict[str, Any], block_rows: int
+) -> Iterator[pa.RecordBatch]:
     # Once its answer has begun, ClickHouse tells of a failure by appending text, which is not Arrow.
     broken = Unavailable("ClickHouse failed in the middle of its answer: its log has the cause")
-    with store.stream(f"{sql} FORMAT ArrowStream", parameters, **_SETTINGS) as answer:
+    with store.stream(
+        f"{sql} FORMAT ArrowStream", parameters, **_SETTINGS, max_block_size=block_rows
+    ) as answer:
         try:
             yield from filter(len, pa.ipc.open_stream(answer))
         except (pa.ArrowInvalid, OSError) as error:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from pipeline.clock import SECOND_MS
 from pipeline.store.clickhouse import Store
 
 RAW_DAYS = 90
@@ -23,6 +24,11 @@ class Level(NamedTuple):
         """The last second whose rows have expired, or 0."""
         days = self.days(retention_days)
         return max(now_seconds - days * 86_400, 0) if days else 0
+
+    def kept_from_ms(self, retention_days: int | None, now_ms: int) -> int | None:
+        """The earliest time that has not expired. None if the level is kept for ever."""
+        horizon = self.horizon(retention_days, now_ms // SECOND_MS)
+        return (horizon + 1) * SECOND_MS if horizon else None
 
 
 LEVELS = (

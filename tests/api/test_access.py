@@ -1,7 +1,7 @@
 """Every route that the OpenAPI document lists, with the wrong keys and with generated input."""
 
 import re
-from contextlib import suppress
+from collections import Counter
 
 import httpx
 import hypothesis
@@ -25,6 +25,8 @@ QUICK = hypothesis.settings(
     phases=[hypothesis.Phase.generate],
     suppress_health_check=list(hypothesis.HealthCheck),
 )
+TAKES_ANY_INPUT = set()
+"""The operations for which no wrong input can be generated."""
 CHECKS = [
     not_a_server_error,
     checks.status_code_conformance,
@@ -130,10 +132,12 @@ def test_schemathesis_gets_only_the_answers_that_the_document_promises(stack, ap
     # Reads go first, while there is something to read.
     operations.sort(key=lambda operation: ["get", "post", "put", "patch", "delete"].index(operation.method))
 
+    made, unsatisfiable = Counter(), set()
     with requests.Session() as session:
         session.trust_env = False
 
         def call(case, invented):
+            made[operation.label, mode] += 1
             case.path_parameters |= {
                 name: real[name] for name in case.path_parameters.keys() & real.keys() - {invented}
             }
@@ -148,5 +152,37 @@ def test_schemathesis_gets_only_the_answers_that_the_document_promises(stack, ap
             for mode in list(GenerationMode) if has_input else [GenerationMode.POSITIVE]:
                 cases = operation.as_strategy(generation_mode=mode)
                 test = hypothesis.given(cases, st.sampled_from([None, None, None, *real]))(call)
-                with suppress(hypothesis.errors.Unsatisfiable):  # Some input cannot be wrong.
+                try:
                     hypothesis.seed(4)(QUICK(test))()
+                except hypothesis.errors.Unsatisfiable:
+                    unsatisfiable.add((operation.label, mode))
+                else:
+                    assert made[operation.label, mode] > 0, (operation.label, mode)
+
+    assert len(operations) == sum(map(len, document["paths"].values()))
+    assert unsatisfiable == {(label, GenerationMode.NEGATIVE) for label in TAKES_ANY_INPUT}
+
+
+def test_every_route_refuses_a_parameter_that_it_does_not_know(stack, api, document):
+    org = new_org(api)
+    path = device_path(org, "kept")
+    ok(api.post(f"{path}/telemetry?wait=true", json={"a": 1}))
+    token = ok(api.post(f"{path}/token"))["token"]
+    routes = [(method, route) for route, methods in document["paths"].items() for method in methods]
+    for method, route in [*routes, ("get", "/"), ("get", "/openapi.json")]:
+        filled = route.format(org=org, device="kept", token=token, name="root", version=0, id=1)
+        body = {"a": 2} if "{token}" in route and method == "post" else None
+        with api.stream(method, f"{stack.server.url}{filled}?colour=red", json=body) as answer:
+            assert answer.status_code == (200 if "{token}" in route else 400), (method, route)
+            assert ("`colour` is not a parameter" in answer.read().decode()) == ("{token}" not in route)
+
+    for refused, cause in (
+        (api.delete(f"{path}?key=a&from=1&to=2"), "`key` is not a parameter of this call, which takes none"),
+        (api.request("DELETE", path, json={"key": "a"}), "takes no body"),
+        (api.get(f"/orgs/{org}/devices?online=false"), "which takes `search`, `limit`, `cursor`"),
+        (api.get(f"/orgs/{org}/usage?device=x"), "`device`"),
+        (api.get(f"{path}/history?fill=previous"), "`fill`"),
+        (api.get(f"{path}/history?from=1&from=2"), "`from` is given 2 times"),
+    ):
+        assert cause in ok(refused, 400)["error"]["message"]
+    assert list(ok(api.get(f"{path}/latest"))) == ["a"]

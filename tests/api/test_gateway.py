@@ -156,12 +156,12 @@ def test_a_thingsboard_device_keeps_its_paths_and_its_token(api, stack):
     assert ok(api.post(f"{path}/token", json={"token": token}), 201) == {"token": token}
     ok(api.post(f"{device_path('default', 'other')}/token", json={"token": token}), 409)
     with client_of(stack.server) as device:
-        ok(device.post(f"/{token}/attributes", json={"firmware": "1.2", "slots": 4}), 200)
+        ok(device.post(f"/{token}/attributes", json={"firmware": "1.2.0", "slots": 4}), 200)
         ok(device.post(f"/{token}/telemetry", json=GOOD), 200)
         stack.drain()
         asked = {"clientKeys": "firmware,absent", "sharedKeys": "target"}
-        assert ok(device.get(f"/{token}/attributes", params=asked)) == {"client": {"firmware": "1.2"}}
-        assert ok(device.get(f"/{token}/attributes")) == {"client": {"firmware": "1.2", "slots": 4}}
+        assert ok(device.get(f"/{token}/attributes", params=asked)) == {"client": {"firmware": "1.2.0"}}
+        assert ok(device.get(f"/{token}/attributes")) == {"client": {"firmware": "1.2.0", "slots": 4}}
     assert ok(api.get(f"{path}/latest")) == {"a": {"ts": T0, "value": 1}}
 
 
@@ -182,3 +182,35 @@ def test_the_monthly_quota_counts_what_kafka_took_by_any_way(api, stack):
     day = {"day": now_ms() // DAY_MS * DAY_MS, "messages": 6, "data_points": 9}
     assert ok(api.get(f"/orgs/{org}/usage")) == {"messages": 6, "data_points": 9, "days": [day]}
     assert ok(api.get(f"/orgs/{org}/usage", params={"to": day["day"]}))["days"] == []
+
+
+TEXTS_AS_THINGSBOARD_STORES_THEM = {
+    "21.5": 21.5,
+    "-3": -3,
+    "007": 7,
+    ".5": 0.5,
+    "-.5": -0.5,
+    "0.1234567890123456": 0.1234567890123456,
+    **{str(whole): whole for whole in (2**53 + 1, 2**63 - 1, -(2**63))},
+    **{
+        text: text
+        for text in ("", "-", "1.", "+1", " 1", "1\n", "1e3", "0x10", "1,5", "1.2.3", "NaN", "true")
+    },
+    **{text: text for text in (str(2**63), "0.12345678901234567", "9" * 5000, "9" * 400 + ".5")},
+}
+
+
+@pytest.mark.parametrize(("kind", "read"), [("telemetry", "latest"), ("attributes", "attributes")])
+def test_texts_that_spell_numbers_become_numbers_on_thingsboards_paths_only(api, kind, read):
+    org = new_org(api)
+    texts, cast = (
+        {f"k{at}": value for at, value in enumerate(values)} | {"nested": {"a": "1"}}
+        for values in zip(*TEXTS_AS_THINGSBOARD_STORES_THEM.items(), strict=True)
+    )
+    moved, native = device_path(org, "moved"), device_path(org, "native")
+    token = ok(api.post(f"{moved}/token"))["token"]
+    for way_in, path, expected in ((f"/{token}", moved, cast), (native, native, texts)):
+        ok(api.post(f"{way_in}/{kind}", json=texts, params=WAIT))
+        assert {key: each["value"] for key, each in ok(api.get(f"{path}/{read}")).items()} == expected
+    sums = [row["values"]["k0"]["sum"] for row in history(api, moved, resolution="minute", key="k0")]
+    assert sums == ([21.5] if kind == "telemetry" else [])

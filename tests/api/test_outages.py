@@ -21,7 +21,7 @@ TRUST_SECONDS = 2
 
 def test_nothing_is_acknowledged_that_kafka_or_a_worker_has_not_taken(deployment):
     """One test, so that the waits for their time limits overlap."""
-    server = deployment.start_api()
+    server = deployment.start_api(wait_seconds=2)
     lost = deployment.start_api(clickhouse=f"http://127.0.0.1:{free_port()}/none", wait=False)
     key = deployment.variables["api_key"]
     with client_of(server, key) as api, client_of(lost, key) as blind, ThreadPoolExecutor(1) as pool:
@@ -44,6 +44,13 @@ def test_nothing_is_acknowledged_that_kafka_or_a_worker_has_not_taken(deployment
         assert (status["kafka"], "unavailable" in status["clickhouse"]) == ("ready", True)
 
         assert ok(waiting.result(), 504)["error"]["code"] == "not_committed"
+
+
+def readiness(service):
+    queries = "", "?need=either", "?need=both"
+    with client_of(service) as client, ThreadPoolExecutor() as pool:
+        statuses = pool.map(lambda query: client.get(f"{service.url}/readyz{query}").status_code, queries)
+        return dict(zip(queries, statuses, strict=True))
 
 
 class Link:
@@ -109,6 +116,7 @@ def test_known_secrets_send_without_clickhouse_until_they_are_revoked(deployment
         new_org(api)  # An event whose facts it cannot save, so that its control log stops here.
         assert senders() == known
         assert send("unseen key").headers["Retry-After"] == "2"
+        assert readiness(cut_off) == {"": 200, "?need=either": 200, "?need=both": 503}
 
         ok(api.delete(f"/orgs/default/api-keys/{keys['revoked key']['id']}"))
         ok(api.post(f"{device_path('default', 'replaced token')}/token"))
@@ -117,7 +125,7 @@ def test_known_secrets_send_without_clickhouse_until_they_are_revoked(deployment
         assert senders() == {"kept key", "kept token"}
 
         link.mend()
-        eventually(cut_off.ready)
+        eventually(lambda: readiness(cut_off)["?need=both"] == 200)
         assert senders() == {"kept key", "kept token", "unseen key"}
         for name in ("revoked key", "replaced token", "deleted device"):
             ok(send(name), 401)
@@ -141,20 +149,23 @@ def test_no_secret_is_trusted_without_clickhouse_once_the_control_topic_is_new(d
         ok(api.post(path, json={"a": 3}), 503)
 
 
+@pytest.mark.faults
 def test_a_stopped_broker_is_a_503_that_says_when_to_retry(clickhouse_server, tmp_path):
     with KafkaServer(tmp_path / "kafka") as kafka, Deployment(kafka, clickhouse_server, tmp_path) as own:
         server = own.start_api()
         with client_of(server, own.variables["api_key"]) as api:
             key = ok(api.post("/orgs/default/api-keys", json={"scope": "manage"}))
-        with client_of(server, key["key"]) as api, ThreadPoolExecutor(1) as pool:
+        with client_of(server, key["key"]) as api, ThreadPoolExecutor(2) as pool:
             ok(api.post(f"{PATH}/telemetry", json={"a": 1}), 202)
             kafka.stop()
             try:
+                probing = pool.submit(readiness, server)
                 revoking = pool.submit(api.delete, f"/orgs/default/api-keys/{key['id']}")
                 for refused in (api.post(f"{PATH}/telemetry", json={"a": 2}), revoking.result()):
                     assert ok(refused, 503)["error"]["code"] == "unavailable"
                     assert refused.headers["Retry-After"] == "2"
                 assert ok(api.get("/me"))["scope"] == "manage"
+                assert probing.result() == {"": 503, "?need=either": 200, "?need=both": 503}
             finally:
                 kafka.restart()
             eventually(lambda: api.post(f"{PATH}/telemetry", json={"a": 3}).status_code == 202)

@@ -47,7 +47,8 @@ def pages(api, path, **query):
 
 def history(api, path, start, **query):
     found = list(pages(api, f"{path}/history", **{"from": start} | query))
-    assert all(0 < len(page["rows"]) <= query.get("limit", 10_000) for page in found[:-1])
+    assert all(len(page["rows"]) <= query.get("limit", 10_000) for page in found)
+    assert all(page["rows"] for page in found[:-1])
     return [row for page in found for row in page["rows"]]
 
 
@@ -234,3 +235,92 @@ def test_a_range_may_reach_far_past_the_calendar(api, recent, query):
     counts = [1 if query.get("resolution") == "raw" else row["values"]["a"]["count"] for row in rows]
     assert sum(counts) == sum("a" in each["values"] for each in recent)
     assert history(api, RECENT, 10**30, **query) == history(api, RECENT, -(10**30), to=-1, **query) == []
+
+
+@pytest.fixture(scope="module")
+def doors(api):
+    """One device that has numbers and booleans, and one that has only booleans."""
+    times = range(START, START + 28 * HOUR_MS, HOUR_MS)
+    for device, numbers in (("mixed", {"heat": 20}), ("door", {})):
+        readings = [{"ts": ts, "values": {"door_open": True} | numbers} for ts in times]
+        store(api, device_path("default", device), readings)
+
+
+@pytest.mark.parametrize(
+    ("device", "keys", "level"),
+    [
+        ("mixed", ["door_open"], "raw"),
+        ("mixed", ["door_open", "heat"], "raw"),
+        ("mixed", ["heat"], "minute"),
+        ("mixed", ["heat", "never sent"], "minute"),
+        ("mixed", [], "minute"),
+        ("door", [], "raw"),
+    ],
+)
+def test_auto_reads_a_key_that_holds_no_numbers_from_raw_rows(api, doors, device, keys, level):
+    found = list(
+        pages(api, f"{device_path('default', device)}/history", key=keys, limit=20, **{"from": START})
+    )
+    assert [(page["resolution"], len(page["rows"])) for page in found] == [(level, 20), (level, 8)]
+
+
+def test_the_command_shows_a_key_that_holds_no_numbers(stack, doors):
+    done = stack.run("history", "mixed", "--key", "door_open", "--from", "-5d")
+    assert (done.stdout.count("true"), done.stderr) == (28, "28 row(s) from the raw level.\n")
+    done = stack.run("history", "mixed", "--key", "door_open", "--from", "-5d", "--interval", "1h")
+    assert "Only numbers roll up" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("plan_days", "level", "kept_days"),
+    [(None, "raw", 90), (None, "minute", 31), (None, "hour", None), (10, "raw", 10), (10, "day", 10)],
+)
+def test_every_page_of_a_range_that_starts_before_its_level_says_so(api, plan_days, level, kept_days):
+    path = device_path(new_org(api, retention_days=plan_days), "d")
+    store(api, path, [{"ts": START + days * DAY_MS, "values": {"a": 1}} for days in (0, 1)])
+    before = now_ms()
+    first, second = pages(api, f"{path}/history", resolution=level, limit=1, **{"from": TODAY - 365 * DAY_MS})
+    for page in (first, second):
+        if kept_days:
+            assert before <= page["kept_from"] + kept_days * DAY_MS <= now_ms() + 1000
+        else:
+            assert "kept_from" not in page
+    assert "kept_from" not in ok(api.get(f"{path}/history", params={"from": START, "resolution": level}))
+
+
+@pytest.mark.parametrize("path", [f"{OLD}/history", "/orgs/default/history"])
+@pytest.mark.parametrize("level", ["raw", "minute"])
+def test_an_export_that_would_leave_out_older_data_is_refused(api, old, path, level):
+    def export(**query):
+        return api.get(path, params={"format": "csv", "resolution": level, "from": "2024-01-01"} | query)
+
+    within_an_hour = {"from": old[0]["ts"] + 1, "to": old[0]["ts"] + 2}
+    for refused in (export(), export(key="a"), export(**within_an_hour)):
+        assert "the hour level has older data" in ok(refused, 400)["error"]["message"]
+    for allowed in (export(key="b"), export(to=old[0]["ts"]), export(**{"from": old[-1]["ts"] + HOUR_MS})):
+        assert allowed.status_code == 200
+        assert TODAY - 91 * DAY_MS < int(allowed.headers["Tidemark-Kept-From"]) < TODAY
+    whole = export(resolution="hour", to="2025-01-01")
+    assert (len(whole.text.splitlines()), "Tidemark-Kept-From" in whole.headers) == (1 + len(old), False)
+
+
+def test_commands_say_where_a_level_begins(stack, old):
+    refused = stack.run("export", "--device", "old", "--from", "2024-01-01")
+    assert (refused.returncode, refused.stdout, "the hour level" in refused.stderr) == (2, "", True)
+    for command in (
+        ("export", "--device", "old"),
+        ("history", "old", "--from", "2024-01-01", "--resolution", "raw", "--json"),
+    ):
+        done = stack.run(*command)
+        assert (done.returncode, done.stderr.startswith("The raw level is kept from 20")) == (0, True), done
+
+
+def test_a_page_is_bounded_by_its_json_although_keys_are_stored_as_small_ids(api, stack):
+    org, values = new_org(api), dict.fromkeys((f"{number:0255}" for number in range(2000)), 1)
+    stack.send([("d", START + at, values) for at in range(140)], org)
+    query = {"from": START, "resolution": "raw"}
+    first = api.get(f"{device_path(org, 'd')}/history", params=query)
+    assert 16 << 20 < len(first.content) <= 64 << 20
+    page = first.json()
+    rest = ok(api.get(f"{device_path(org, 'd')}/history", params=query | {"cursor": page["next"]}))
+    assert [row["ts"] - START for row in page["rows"] + rest["rows"]] == list(range(140))

@@ -132,7 +132,7 @@ def test_csv_puts_each_value_under_its_key(api, sent):
 
     (_, _, *names), *rows = cells(get(api, "fleet", "csv"))
     keys = sorted([*KEYS, "n"])
-    assert all(map(matches, names, keys))
+    assert all(matches(name, key) for name, key in zip(names, keys, strict=True))
     for (device, ts, *found), record in zip(rows, sent, strict=True):
         assert matches(device, record["device"])
         assert milliseconds(datetime.fromisoformat(ts)) == record["ts"]
@@ -202,7 +202,7 @@ def test_no_rows_make_a_valid_empty_file(api):
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "parquet"])
-def test_an_export_imported_elsewhere_gives_the_same_rows_and_rollups(stack, api, tmp_path, kind):
+def test_an_export_imported_elsewhere_gives_the_same_rows_and_rollups(stack, api, sent, tmp_path, kind):
     def held(org):
         rows = stack.rows(
             "SELECT device, ts, numbers, others, fingerprint FROM messages WHERE org = {org:String} "
@@ -217,8 +217,10 @@ def test_an_export_imported_elsewhere_gives_the_same_rows_and_rollups(stack, api
         done = stack.run(*command)
         assert done.returncode == 0, done.stdout + done.stderr
     assert held(kind) == held("fleet")
+    assert [len(rows) for rows in held(kind)] == [len(sent)] * 2
     for level in ("minute", "hour", "day"):
         copied, original = (lines(get(api, org, "jsonl", resolution=level)) for org in (kind, "fleet"))
+        assert original
         # Sums may be added up in another order.
         assert copied == [
             row | {name: pytest.approx(row[name], rel=1e-12) for name in ("sum", "avg")} for row in original

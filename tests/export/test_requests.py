@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.api.exports.downloads import MAX_EXPORTS, MAX_ORG_EXPORTS
 from tests.support.api import client_of, new_key, new_org
 from tests.support.deployment import Deployment, eventually
 
@@ -126,10 +125,10 @@ def test_a_reader_that_leaves_ends_its_query(stack, api):
     eventually(lambda: not exporting(stack), 20)
 
 
-def test_exports_past_the_limit_are_refused_until_one_ends(stack, api):
-    orgs = ["default", new_org(api), new_org(api)]
+def test_exports_past_an_organisations_share_are_refused_until_one_ends(stack, api):
+    orgs = ["default", *(new_org(api) for _ in range(4))]
     stack.store.execute(MANY_ROWS.replace("'default' AS org", f"arrayJoin({orgs}) AS org"))
-    first, second, third = (f"/orgs/{org}/history" for org in orgs)
+    paths = [f"/orgs/{org}/history" for org in orgs]
 
     def refusal(path):
         answer = api.get(path, params={"resolution": "day"})
@@ -138,15 +137,13 @@ def test_exports_past_the_limit_are_refused_until_one_ends(stack, api):
 
     with ExitStack() as readers:
         readers.callback(stack.store.execute, MANY_ROWS)
-        for _ in range(MAX_ORG_EXPORTS):
-            assert readers.enter_context(api.stream("GET", first)).status_code == 200
-        assert f"an organisation may run {MAX_ORG_EXPORTS} exports" in refusal(first)
-        for _ in range(MAX_EXPORTS - MAX_ORG_EXPORTS):
-            assert readers.enter_context(api.stream("GET", second)).status_code == 200
-        assert f"this server runs {MAX_EXPORTS} exports" in refusal(third)
+        for org, path, share in zip(orgs, paths, (4, 2, 1, 1, 0), strict=True):
+            for _ in range(share):
+                assert readers.enter_context(api.stream("GET", path)).status_code == 200
+            assert f"{org!r} has its share of this server's exports ({share} of 8" in refusal(path)
         assert api.get(PUMP, params={"resolution": "day"}).status_code == 200
     eventually(lambda: not exporting(stack), 20)
-    eventually(lambda: api.get(first, params={"resolution": "day"}).status_code == 200)
+    eventually(lambda: api.get(paths[0], params={"resolution": "day"}).status_code == 200)
 
 
 def test_a_failed_command_says_so_and_leaves_the_old_file(stack, api, tmp_path):

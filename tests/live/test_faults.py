@@ -9,6 +9,8 @@ from tests.faults.rig import Rig
 from tests.live.streams import T0, Stream, send
 from tests.support.deployment import eventually
 
+pytestmark = pytest.mark.faults
+
 
 @pytest.fixture(scope="module")
 def rig(kafka_server, clickhouse_server, tmp_path_factory):

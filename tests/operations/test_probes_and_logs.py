@@ -56,9 +56,9 @@ def outage(kafka_server, tmp_path_factory):
     return seen
 
 
-def test_a_process_that_waits_for_clickhouse_is_alive_and_not_ready(outage):
+def test_without_clickhouse_a_worker_is_not_ready_and_the_api_is(outage):
     assert outage.before == outage.after == ([200, 200], [200, 200])
-    assert outage.during == ([200, 503], [200, 503])
+    assert outage.during == ([200, 503], [200, 200])
     assert outage.reason.startswith("ClickHouse at 127.0.0.1")
     assert outage.statuses == [0, 0]
 

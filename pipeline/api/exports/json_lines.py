@@ -7,14 +7,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.api.texts import as_bytes, grouped, joined, of_doubles, quoted
+from pipeline.api.texts import as_bytes, grouped, joined, of_doubles, on_one_line, quoted
 from pipeline.columns import as_numpy
 
 
 def raw_lines(rows: pa.RecordBatch) -> bytes:
     numbers, others = rows["numbers"], rows["others"]
-    # JSON is stored as it was sent. A line break in it can only be white space.
-    one_line = pc.replace_substring(pc.replace_substring(others.items, "\n", " "), "\r", " ")
     both = (np.diff(as_numpy(numbers.offsets)) > 0) & (np.diff(as_numpy(others.offsets)) > 0)
     return as_bytes(
         joined(
@@ -25,7 +23,7 @@ def raw_lines(rows: pa.RecordBatch) -> bytes:
             ',"values":{',
             _members(numbers, of_doubles(numbers.items)),
             pc.if_else(both, ",", ""),
-            _members(others, one_line),
+            _members(others, on_one_line(others.items)),
             "}}\n",
         )
     )

@@ -12,6 +12,8 @@ from pipeline.api.parameters import ORG, Cursor, From, To, cursor_of, position_o
 from pipeline.clock import month_of, now_ms
 from pipeline.messages.limits import Reason
 from pipeline.store import accounts
+from pipeline.store.dead_letters import Choice, count_by_reason, entries
+from pipeline.store.reading import LIMITS
 
 router = APIRouter(tags=["Accounts"])
 
@@ -98,10 +100,15 @@ def list_dead_letters(
     cursor: Cursor = None,
 ) -> Json:
     """Newest first."""
-    before = position_of(cursor, tuple[_Natural, _Natural, _Natural]) if cursor else (_HIGHEST, 0, 0)
-    rows = accounts.letters_before(backend.store, org.id, str(reason or ""), before, limit + 1)
-    page = [DeadLetter(*row.values()) for row in rows[:limit]]
+    before = position_of(cursor, tuple[_Natural, _Natural, _Natural]) if cursor else None
+    chosen = Choice(org.id, reason and str(reason))
+    found = entries(backend.store, chosen, limit + 1, newest_first=True, before=before, **LIMITS)
+    page = [
+        DeadLetter(it.id, it.device, it.arrived_ms, it.reason, it.detail, it.records, it.partition, it.offset)
+        for it in found[:limit]
+    ]
     following = (
-        cursor_of((page[-1].arrived_at, page[-1].partition, page[-1].offset)) if rows[limit:] else None
+        cursor_of((page[-1].arrived_at, page[-1].partition, page[-1].offset)) if found[limit:] else None
     )
-    return Json(DeadLetterPage(page, accounts.letters_by_reason(backend.store, org.id), following))
+    reasons = {each.reason: each.letters for each in count_by_reason(backend.store, Choice(org.id), **LIMITS)}
+    return Json(DeadLetterPage(page, reasons, following))

@@ -12,7 +12,7 @@ from pipeline.api.parameters import DEV, ORG, Cursor, Device, checked_name, curs
 from pipeline.control.events import SetProfile
 from pipeline.errors import NotFound
 from pipeline.store import devices
-from pipeline.store.devices import Sighting
+from pipeline.store.devices import Presence
 
 router = APIRouter(tags=["Devices"])
 
@@ -51,7 +51,7 @@ def list_devices(
 ) -> Json:
     """Those that have sent a message, in order of id."""
     after = position_of(cursor, str) if cursor else ""
-    found = devices.sightings(backend.store, org.id, search, after, limit + 1)
+    found = devices.presences(backend.store, org.id, search, after, limit + 1)
     page = [_info(backend, org.id, each.device, each) for each in found[:limit]]
     total, online = devices.count(backend.store, org.id, search)
     return Json(DevicePage(page, total, online, cursor_of(page[-1].id) if len(found) > limit else None))
@@ -86,11 +86,11 @@ def known_device(backend: Backend, org: str, device: str) -> DeviceInfo:
 
 def _looked_up(backend: Backend, org: str, device: str) -> DeviceInfo:
     return _info(
-        backend, org, device, devices.sighting(backend.store, org, device, backend.state.life(org, device))
+        backend, org, device, devices.presence(backend.store, org, device, backend.state.life(org, device))
     )
 
 
-def _info(backend: Backend, org: str, device: str, seen: Sighting | None) -> DeviceInfo:
+def _info(backend: Backend, org: str, device: str, seen: Presence | None) -> DeviceInfo:
     profile = backend.state.profile(org, device)
     return DeviceInfo(
         device, profile or None, bool(seen and seen.online), seen.last_seen_ms if seen else None

@@ -1,15 +1,16 @@
 """A whole organisation's history, as a file."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 
 from pipeline.api.access import ReadOrg
 from pipeline.api.backend import Engines
 from pipeline.api.bodies import described
 from pipeline.api.exports.downloads import FILE_CONTENT, AskedFormat, Download
 from pipeline.api.exports.files import Format
-from pipeline.api.parameters import ORG, From, Keys, To, time_of
+from pipeline.api.parameters import ORG, From, Keys, To, checked_name, time_of
+from pipeline.api.routes.devices import known_device
 from pipeline.store.export import END_OF_TIME_MS, Selection
 
 router = APIRouter(tags=["Reading"])
@@ -21,6 +22,7 @@ def export_org(
     backend: Engines,
     kind: AskedFormat,
     keys: Keys,
+    device: Annotated[str | None, Query(description="One device. Default: all.")] = None,
     start: From = None,
     to: To = None,
     resolution: Literal["raw", "minute", "hour", "day"] = "raw",
@@ -28,6 +30,7 @@ def export_org(
     """Every device's rows, as JSON Lines by default. Without a range, all that is kept."""
     from_ms = 0 if start is None else time_of(start, "from")
     to_ms = END_OF_TIME_MS if to is None else time_of(to, "to")
-    return Download(
-        backend.store, Selection(org.id, resolution, None, keys, from_ms, to_ms), kind or Format.JSONL
-    )
+    if device is not None:
+        known_device(backend, org.id, checked_name(device, "the device id"))
+    selection = Selection(org.id, resolution, device, keys, from_ms, to_ms)
+    return Download(backend, org, selection, kind or Format.JSONL, from_given=start is not None)

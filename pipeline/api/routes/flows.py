@@ -5,7 +5,7 @@ from dataclasses import asdict
 from itertools import starmap
 from typing import Annotated, Any
 
-import mimeparse  # type: ignore[import-untyped]
+import mimeparse
 import msgspec
 import yaml
 from fastapi import APIRouter, Depends, Path, Query, Request, Response

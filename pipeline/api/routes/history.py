@@ -1,5 +1,6 @@
 """A device's history, a page at a time."""
 
+import asyncio
 from dataclasses import dataclass, replace
 from datetime import UTC
 from functools import cache, partial
@@ -15,6 +16,7 @@ from pipeline.api.access import ReadOrg
 from pipeline.api.backend import Backend, Engines
 from pipeline.api.bodies import Json, described
 from pipeline.api.exports.downloads import FILE_CONTENT, AskedFormat, Download
+from pipeline.api.large_reads import SMALL_BYTES, read_in_budget
 from pipeline.api.parameters import DEV, Cursor, Device, From, Keys, To, cursor_of, position_of, time_range
 from pipeline.api.routes.devices import known_device
 from pipeline.clock import DAY_MS, duration_ms, now_ms
@@ -23,9 +25,11 @@ from pipeline.errors import Refused
 from pipeline.store import history
 from pipeline.store.export import Selection
 from pipeline.store.history import Span
+from pipeline.store.reading import TooLarge
 
 MAX_ROLLUP_VALUES = 200_000
 """In one page."""
+MAX_RAW_PAGE_BYTES = 64 << 20
 
 Level = Literal["raw", "minute", "hour", "day"]
 
@@ -42,12 +46,13 @@ class HistoryRow(Struct):
     values: dict[str, Any]
 
 
-class History(Struct):
-    """`resolution` is the level that was read."""
+class History(Struct, omit_defaults=True):
+    """`resolution` is the level that was read. `kept_from` is its start, if the range starts earlier."""
 
     resolution: Level
     rows: list[HistoryRow]
     next: str | None
+    kept_from: int | None = None
 
 
 class _Position(Struct, array_like=True):
@@ -59,15 +64,19 @@ class _Position(Struct, array_like=True):
 
 
 @dataclass(frozen=True)
-class Reading:
+class HistoryQuery:
     span: Span
+    """What is left to read, after any earlier pages."""
     level: Level
     keys: list[str]
+    from_ms: int
+    """Of the whole range."""
+    from_given: bool
     buckets: int | list[int] | None = None
     revision: int = 0
 
 
-def _reading(
+def _query(
     org: ReadOrg,
     device: Device,
     keys: Keys,
@@ -78,13 +87,14 @@ def _reading(
     interval: Annotated[str | None, Query(description="A bucket width, such as 15m, 6h or 7d.")] = None,
     timezone: Annotated[str | None, Query(description="Such as Europe/Istanbul, for its days.")] = None,
     cursor: Cursor = None,
-) -> Reading:
+) -> HistoryQuery:
     if timezone is not None and timezone not in _zones():
         raise Refused("`timezone` must be a name from the time zone database, such as Europe/Istanbul")
     zone, now = ZoneInfo(timezone) if timezone else None, now_ms()
     from_ms, to_ms = time_range(start, to, lambda end_ms: min(end_ms, now) - DAY_MS, zone or UTC)
     asked = levels.Range(from_ms, to_ms, now, org.retention_days)
     span_of = partial(Span, org.id, device, backend.state.life(org.id, device), org.retention_days)
+    query_of = partial(HistoryQuery, keys=keys, from_ms=from_ms, from_given=start is not None)
     position = position_of(cursor, _Position) if cursor else None
     if position:
         asked = replace(asked, from_ms=position.ms)
@@ -92,16 +102,26 @@ def _reading(
     if interval is None and zone is None:
         span = span_of(asked.from_ms, to_ms)
         if position:
-            return Reading(span, position.level, keys, revision=position.revision)
+            return query_of(span, position.level, revision=position.revision)
         # An open end also takes in readings from clocks that run ahead, and that adds nothing to its length.
         measured = replace(asked, to_ms=now if to is None else to_ms)
         level = levels.automatic_level(measured) if resolution == "auto" else resolution
-        return Reading(span, cast(Level, level), keys)
+        if resolution == "auto" and level != "raw" and _only_in_raw(backend, span, level, keys):
+            level = "raw"
+        return query_of(span, cast(Level, level))
 
     buckets = _buckets(asked, interval or "1d", zone)
     source = "auto" if zone and resolution == "day" else resolution
     level = levels.level_for(asked, buckets, position.level if position else source)
-    return Reading(span_of(buckets.from_ms, buckets.to_ms), cast(Level, level), keys, buckets.layout)
+    return query_of(span_of(buckets.from_ms, buckets.to_ms), cast(Level, level), buckets=buckets.spacing)
+
+
+def _only_in_raw(backend: Backend, span: Span, level: str, keys: list[str]) -> bool:
+    """Only numbers roll up, so a rollup would show nothing of such a key."""
+    backend.key_ids(span.org, keys)  # Learns of keys that are newer than the state.
+    ids = backend.state.key_ids[span.org]
+    named = {key: ids[key] for key in keys if key in ids} if keys else None
+    return history.only_in_raw(backend.store, span, level, named)
 
 
 def _buckets(asked: levels.Range, interval: str, zone: ZoneInfo | None) -> levels.Buckets:
@@ -119,45 +139,63 @@ def _buckets(asked: levels.Range, interval: str, zone: ZoneInfo | None) -> level
 
 
 @router.get(DEV + "/history", **described(History, content=FILE_CONTENT))
-def read_history(
-    reading: Annotated[Reading, Depends(_reading)],
+async def read_history(
+    org: ReadOrg,
+    query: Annotated[HistoryQuery, Depends(_query)],
     backend: Engines,
     kind: AskedFormat,
     limit: Annotated[int, Query(ge=1, le=100_000, description="Rows in a page.")] = 10_000,
 ) -> Json | Download:
     """Oldest first; the last 24 hours by default. A bucket is in the range when its start is."""
     if kind:
-        return Download(backend.store, _selection(backend, reading), kind)
-    text, following = (_raw_page if reading.level == "raw" else _rollup_page)(backend, reading, limit)
-    if text == b"[]":
-        known_device(backend, reading.span.org, reading.span.device)
-    return Json(History(reading.level, cast(Any, Raw(text)), cursor_of(following) if following else None))
+        selection = await asyncio.to_thread(_selection, backend, query)
+        return Download(backend, org, selection, kind, from_given=query.from_given)
+    return await read_in_budget(backend, org.id, partial(_page, backend, query, limit))
 
 
-def _selection(backend: Backend, reading: Reading) -> Selection:
-    if reading.buckets is not None or reading.revision:
+def _selection(backend: Backend, query: HistoryQuery) -> Selection:
+    if query.buckets is not None or query.revision:
         raise Refused("a file holds one stored level whole: leave out `interval`, `timezone` and `cursor`")
-    span = reading.span
+    span = query.span
     known_device(backend, span.org, span.device)
-    return Selection(span.org, reading.level, span.device, reading.keys, span.from_ms, span.to_ms)
+    return Selection(span.org, query.level, span.device, query.keys, span.from_ms, span.to_ms)
 
 
-def _raw_page(backend: Backend, reading: Reading, limit: int) -> tuple[bytes, _Position | None]:
-    span, keys = reading.span, reading.keys
-    key_ids = backend.key_ids(span.org, keys)
-    found = history.raw_rows(backend.store, span, reading.revision, keys, key_ids, limit + 1)
-    page, following = found[:limit], None
-    if len(found) > limit or found.nbytes > history.PAGE_BYTES:
+def _page(backend: Backend, query: HistoryQuery, limit: int, max_bytes: int) -> Json:
+    text, following = (_raw_page if query.level == "raw" else _rollup_page)(backend, query, limit, max_bytes)
+    if text == b"[]":
+        known_device(backend, query.span.org, query.span.device)
+    kept_from = levels.cut_off_at(query.level, query.span.retention_days, query.from_ms)
+    return Json(
+        History(query.level, cast(Any, Raw(text)), cursor_of(following) if following else None, kept_from)
+    )
+
+
+def _raw_page(
+    backend: Backend, query: HistoryQuery, limit: int, max_bytes: int
+) -> tuple[bytes, _Position | None]:
+    span, keys, large = query.span, query.keys, max_bytes > SMALL_BYTES
+    key_ids, names = backend.key_ids(span.org, keys), partial(backend.key_names, span.org)
+    found = history.raw_rows(backend.store, span, query.revision, keys, key_ids, limit + 1, stops_early=large)
+    fitting = max(int(np.searchsorted(rows.raw_bytes(found, names), min(max_bytes, MAX_RAW_PAGE_BYTES))), 1)
+    if fitting < min(limit, len(found)) and not large:
+        raise TooLarge
+    page, following = found[: min(limit, fitting)], None
+    if len(found) > len(page) or (large and found.nbytes > history.PAGE_BYTES):
         following = _Position("raw", page["ms"][-1].as_py(), page["revision"][-1].as_py() + 1)
-    return rows.raw_json(page, partial(backend.key_names, span.org)), following
+    return rows.raw_json(page, names), following
 
 
-def _rollup_page(backend: Backend, reading: Reading, limit: int) -> tuple[bytes, _Position | None]:
+def _rollup_page(
+    backend: Backend, query: HistoryQuery, limit: int, max_bytes: int
+) -> tuple[bytes, _Position | None]:
     """A bucket is never split between pages."""
-    span, keys = reading.span, reading.keys
+    span, keys = query.span, query.keys
     most = min((limit + 1) * len(keys) or MAX_ROLLUP_VALUES, MAX_ROLLUP_VALUES)
     key_ids, names = backend.key_ids(span.org, keys), partial(backend.key_names, span.org)
-    found = history.rollup_rows(backend.store, span, reading.level, reading.buckets, key_ids, most + 1)
+    found = history.rollup_rows(backend.store, span, query.level, query.buckets, key_ids, most + 1)
+    if len(found) * rows.member_bytes(found["key_id"], names, 6) > max_bytes:
+        raise TooLarge
     ms = as_numpy(found["ms"].combine_chunks())
     starts = np.flatnonzero(run_starts(ms))
     whole = min(limit, len(starts) - (len(found) > most))
@@ -165,4 +203,4 @@ def _rollup_page(backend: Backend, reading: Reading, limit: int) -> tuple[bytes,
         return rows.rollup_json(found, names), None
     if not whole:
         raise Refused(f"a bucket has over {MAX_ROLLUP_VALUES:,} keys: name some")
-    return rows.rollup_json(found[: starts[whole]], names), _Position(reading.level, int(ms[starts[whole]]))
+    return rows.rollup_json(found[: starts[whole]], names), _Position(query.level, int(ms[starts[whole]]))

@@ -1,22 +1,29 @@
 """Latest values and attributes."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Request
 from msgspec import Raw, Struct
 
-from pipeline.api.access import ReadOrg, token_holder
+from pipeline.api import rows
+from pipeline.api.access import ReadOrg, request_turn, token_holder
 from pipeline.api.backend import Backend, Engines
 from pipeline.api.bodies import Json, described
+from pipeline.api.large_reads import read_in_budget
 from pipeline.api.parameters import DEV, ORG, TOKEN, Cursor, Device, Keys, cursor_of, position_of
 from pipeline.api.routes.devices import known_device
 from pipeline.control.events import Org
 from pipeline.store import devices
+from pipeline.store.reading import TooLarge
 
 MAX_DEVICES = 1_000
 
 Kind = Literal["telemetry", "attributes"]
+
+_NO_VALUES = Raw(b"{}")
 
 router = APIRouter(tags=["Reading"])
 
@@ -39,17 +46,17 @@ class DeviceAttributes(Struct):
 
 
 @router.get(DEV + "/latest", **described(Values))
-def latest_values(org: ReadOrg, device: Device, backend: Engines, keys: Keys) -> Json:
-    return _of_device(backend, "telemetry", org.id, device, keys)
+async def latest_values(org: ReadOrg, device: Device, backend: Engines, keys: Keys) -> Json:
+    return await _of_device(backend, "telemetry", org.id, device, keys)
 
 
 @router.get(DEV + "/attributes", **described(Values))
-def attributes(org: ReadOrg, device: Device, backend: Engines, keys: Keys) -> Json:
-    return _of_device(backend, "attributes", org.id, device, keys)
+async def attributes(org: ReadOrg, device: Device, backend: Engines, keys: Keys) -> Json:
+    return await _of_device(backend, "attributes", org.id, device, keys)
 
 
 @router.get(ORG + "/latest", **described(FleetValues))
-def latest_values_of_devices(
+async def latest_values_of_devices(
     org: ReadOrg,
     backend: Engines,
     named: Annotated[
@@ -65,21 +72,22 @@ def latest_values_of_devices(
     """Of the devices named, or else of all, a page at a time."""
     following = None
     if not named:
-        found = devices.sightings(
-            backend.store, org.id, "", position_of(cursor, str) if cursor else "", limit + 1
-        )
+        after = position_of(cursor, str) if cursor else ""
+        found = await asyncio.to_thread(devices.presences, backend.store, org.id, "", after, limit + 1)
         named = [each.device for each in found[:limit]]
         following = cursor_of(named[-1]) if len(found) > limit else None
-    return Json(FleetValues(_values(backend, "telemetry", org.id, named, keys), following))
+    return Json(FleetValues(await _values(backend, "telemetry", org.id, named, keys), following))
 
 
-async def _holder(request: Request, token: Annotated[str, Path()]) -> tuple[Org, str]:
-    return await token_holder(request)
+async def _holder(request: Request, token: Annotated[str, Path()]) -> AsyncIterator[tuple[Org, str]]:
+    org, device = await token_holder(request)
+    async with request_turn(request, org):
+        yield org, device
 
 
 @router.get(TOKEN + "/attributes", **described(DeviceAttributes, security=[]))
-def attributes_by_token(
-    holder: Annotated[tuple[Org, str], Depends(_holder)],
+async def attributes_by_token(
+    holder: Annotated[tuple[Org, str], Depends(_holder, scope="function")],
     backend: Engines,
     client_keys: Annotated[str, Query(alias="clientKeys", description="With commas between.")] = "",
     shared_keys: Annotated[
@@ -89,27 +97,29 @@ def attributes_by_token(
     """ThingsBoard's device API: a device reads its own attributes back."""
     org, device = holder
     keys = client_keys.split(",") if client_keys or shared_keys else []
-    found = _values(backend, "attributes", org.id, [device], keys)[device]
-    return Json(DeviceAttributes({key: each.value for key, each in found.items()}))
+    found = await _values(backend, "attributes", org.id, [device], keys, dated=False)
+    return Json(DeviceAttributes(found[device]))
 
 
-def _of_device(backend: Backend, kind: Kind, org: str, device: str, keys: list[str]) -> Json:
-    if not (values := _values(backend, kind, org, [device], keys)[device]):
-        known_device(backend, org, device)
+async def _of_device(backend: Backend, kind: Kind, org: str, device: str, keys: list[str]) -> Json:
+    if (values := (await _values(backend, kind, org, [device], keys))[device]) is _NO_VALUES:
+        await asyncio.to_thread(known_device, backend, org, device)
     return Json(values)
 
 
-def _values(
-    backend: Backend, kind: Kind, org: str, named: Iterable[str], keys: list[str]
-) -> dict[str, Values]:
-    key_ids = backend.key_ids(org, keys)
-    lives = {device: backend.state.life(org, device) for device in named}
-    table = devices.last_values(backend.store, kind, org, lives, key_ids)
-    columns = [column.to_pylist() for column in table.columns]
-    names = backend.key_names(org, max(columns[1], default=0))
-    values: dict[str, Values] = {device: {} for device in lives}
-    for device, key_id, ts, number, text in sorted(
-        zip(*columns, strict=True), key=lambda row: names[row[1] - 1]
-    ):
-        values[device][names[key_id - 1]] = LatestValue(ts, Raw(text) if text else number)
-    return values
+async def _values(
+    backend: Backend, kind: Kind, org: str, named: Iterable[str], keys: list[str], *, dated: bool = True
+) -> dict[str, Any]:
+    """Each device's, as JSON text."""
+    lives, names = (
+        {device: backend.state.life(org, device) for device in named},
+        partial(backend.key_names, org),
+    )
+
+    def read(max_bytes: int) -> dict[str, Raw]:
+        found = devices.last_values(backend.store, kind, org, lives, backend.key_ids(org, keys), max_bytes)
+        if len(found) * rows.member_bytes(found["key_id"], names, 2) + found["text"].nbytes > max_bytes:
+            raise TooLarge
+        return rows.values_json(found, names, dated=dated) if len(found) else {}
+
+    return dict.fromkeys(lives, _NO_VALUES) | await read_in_budget(backend, org, read)

@@ -10,11 +10,12 @@ import msgspec
 from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.responses import StreamingResponse
 
-from pipeline.api.access import ReadOrg, authorize
+from pipeline.api.access import WatchOrg, authorize
 from pipeline.api.bodies import described
 from pipeline.api.errors import ApiError, Error, explained
+from pipeline.api.live.poller import Poller
+from pipeline.api.live.watcher import Scope, Watcher
 from pipeline.api.parameters import ORG, Keys, checked_name
-from pipeline.api.watchers import Scope, Watcher, Watchers
 from pipeline.errors import TidemarkError, Unavailable
 
 MAX_NAMED_DEVICES = 200
@@ -27,9 +28,9 @@ _UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    app.state.watchers = watchers = Watchers(app.state.backend.store)
+    app.state.poller = poller = Poller(app.state.backend.store)
     stopping = asyncio.create_task(app.state.backend.stopping.wait())
-    stopping.add_done_callback(lambda _: watchers.close())
+    stopping.add_done_callback(lambda _: poller.close())
     yield
     stopping.cancel()
 
@@ -47,17 +48,17 @@ Devices = Annotated[
 ]
 
 
-async def _watcher(request: Request, org: ReadOrg, devices: Devices, keys: Keys) -> AsyncIterator[Watcher]:
+async def _watcher(request: Request, org: WatchOrg, devices: Devices, keys: Keys) -> AsyncIterator[Watcher]:
     scope = Scope(
         org.id,
         frozenset(checked_name(device, "a device id") for device in devices),
         frozenset(checked_name(key, "a key") for key in keys),
     )
-    watcher = request.app.state.watchers.add(scope)
+    watcher = request.app.state.poller.add(scope)
     try:
         yield watcher
     finally:
-        request.app.state.watchers.remove(watcher)
+        request.app.state.poller.remove(watcher)
 
 
 @router.get(ORG + "/live", **described(content={_EVENT_STREAM: {"schema": {"type": "string"}}}))
@@ -65,7 +66,7 @@ async def watch_live_values(
     request: Request, watcher: Annotated[Watcher, Depends(_watcher)]
 ) -> StreamingResponse:
     """The latest values, the comment `live`, then each that moves: `{"device", "key", "ts", "value"}`."""
-    await watcher.stirred.wait()  # For the snapshot, so that a failure still has a status.
+    await watcher.changed.wait()  # For the snapshot, so that a failure still has a status.
     if watcher.ended:
         raise watcher.ended
     return StreamingResponse(_events(request, watcher), headers=_UNBUFFERED, media_type=_EVENT_STREAM)
@@ -75,7 +76,7 @@ async def _events(request: Request, watcher: Watcher) -> AsyncIterator[bytes]:
     comment_at, comment = 0.0, b": live\n\n"
     try:
         while True:
-            watcher.stirred.clear()
+            watcher.changed.clear()
             async for chunk in watcher.chunks():
                 while not (await _may_read(request) or watcher.ended):
                     await asyncio.sleep(_KEY_CHECK_SECONDS)
@@ -88,7 +89,7 @@ async def _events(request: Request, watcher: Watcher) -> AsyncIterator[bytes]:
                 comment_at, comment = time.monotonic() + _KEEP_ALIVE_SECONDS, b": keep-alive\n\n"
             try:
                 async with asyncio.timeout(_KEY_CHECK_SECONDS):
-                    await watcher.stirred.wait()
+                    await watcher.changed.wait()
             except TimeoutError:
                 await _may_read(request)
     except (TidemarkError, ApiError) as error:

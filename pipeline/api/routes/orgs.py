@@ -12,7 +12,7 @@ from pipeline.api.bodies import Json, body, described
 from pipeline.api.parameters import ORG, V1
 from pipeline.control import plans
 from pipeline.control.events import ChangePlan, MaxKeys, MonthlyMessages, Org, RetentionDays
-from pipeline.gateway.keys import ADMIN
+from pipeline.gateway.authenticator import ADMIN
 
 router = APIRouter(tags=["Organisations"])
 

@@ -1,29 +1,25 @@
-"""Telemetry and attributes in, by API key or by ThingsBoard's device token.
+"""Telemetry and attributes in, by API key or by ThingsBoard's device token."""
 
-These routes take only the request, and `Shortcut` calls them: FastAPI would cost more than their own work.
-"""
-
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import APIRouter, Request
+from fastapi.routing import APIRoute
 from msgspec import Struct
+from starlette.types import Receive, Scope, Send
 
 from pipeline.api.access import SCHEME, authorize, token_holder
 from pipeline.api.backend import Backend
 from pipeline.api.bodies import Json, described, json_content
 from pipeline.api.parameters import DEV, TOKEN
+from pipeline.api.unknown_parameters import refuse_unknown_parameters
 from pipeline.control.events import Org
 from pipeline.errors import Refused
-from pipeline.gateway.commits import Commits
-from pipeline.gateway.outbox import Outbox
-from pipeline.gateway.payloads import attribute_records, telemetry_records
-from pipeline.gateway.quotas import Quotas
-from pipeline.messages.avro.wire import RECEIPT_KEY
+from pipeline.gateway.commits import CommitWaiter
+from pipeline.gateway.sender import Kind, Sender
 from pipeline.store.receipts import new_receipt
 
-_READERS = {"telemetry": telemetry_records, "attributes": attribute_records}
+_LARGE_BODY_BYTES = 16 << 10
 _WAIT = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -43,28 +39,43 @@ class Committed(Accepted):
     refused: int
 
 
-class _Gateway:
-    def __init__(self, backend: Backend) -> None:
-        self._outbox = Outbox(backend.settings, backend.control)
-        self._quotas, self._commits = Quotas(backend.store), Commits(backend.store)
+class Sending:
+    """Make it on the event loop."""
 
-    async def take(self, request: Request, org: Org, device: str, kind: str, status: int) -> Json:
-        receipt = new_receipt() if _waits(request) else ""
-        body = await request.body()
-        records = _READERS[kind](body)
-        metadata = {RECEIPT_KEY: receipt} if receipt else {}
-        message = {"org": org.id, "device": device, "kind": kind, "records": records, "metadata": metadata}
-        tally = await self._quotas.take(org)
-        try:
-            await self._outbox.send(message, len(body))
-        except Exception:
-            tally.messages -= 1
-            raise
-        if not receipt:
-            return Json(Accepted(len(records)), status)
-        fate = await self._commits.wait_for(receipt)
-        counts = fate.stored_records, fate.stored_points, fate.duplicates, fate.skipped, fate.refused
-        return Json(Committed(len(records), *counts))
+    def __init__(self, backend: Backend) -> None:
+        self._sender = Sender(backend.settings, backend.store, backend.control)
+        self._commits = CommitWaiter(backend.store, backend.settings.wait_seconds)
+        self._resources = backend.resources
+
+    async def answer(self, request: Request, org: Org, device: str, kind: Kind, *, by_token: bool) -> Json:
+        waits, body = _waits(request), await request.body()
+        if len(body) > _LARGE_BODY_BYTES:
+            # Parsing blocks the event loop. This lets one large body through in each pass of the loop.
+            async with self._resources.parsing.turn(org.id):
+                await asyncio.sleep(0)
+        if not waits:
+            records = await self._sender.send(org, device, kind, body, cast_texts=by_token)
+            return Json(Accepted(records), 200 if by_token else 202)  # ThingsBoard's devices expect 200.
+        with self._resources.commit_waiters.hold(org.id):
+            receipt = new_receipt()
+            records = await self._sender.send(org, device, kind, body, receipt=receipt, cast_texts=by_token)
+            done = await self._commits.wait_for(receipt)
+        counts = done.stored_records, done.stored_points, done.duplicates, done.skipped, done.refused
+        return Json(Committed(records, *counts))
+
+
+class _PlainRoute(APIRoute):
+    """Calls its endpoint with the request alone. Solving dependencies would cost more than sending does."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.app = self._respond
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        await refuse_unknown_parameters(request)
+        response = await self.endpoint(request)
+        await response(scope, receive, send)
 
 
 def _waits(request: Request) -> bool:
@@ -73,12 +84,6 @@ def _waits(request: Request) -> bool:
     if (wait := _WAIT.get(request.query_params.get("wait", "false").lower())) is None:
         raise Refused("`wait` must be true or false")
     return wait
-
-
-@asynccontextmanager
-async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    app.state.gateway = _Gateway(app.state.backend)
-    yield
 
 
 def _described(payload: dict[str, Any], *path: str) -> dict[str, Any]:
@@ -113,7 +118,9 @@ _DATED = {
 _READING = {"anyOf": [_VALUES | {"not": {"required": ["ts", "values"]}}, _DATED]}
 _TELEMETRY = {"anyOf": [*_READING["anyOf"], {"type": "array", "items": _READING}]}
 
-router = APIRouter(tags=["Sending"], lifespan=_lifespan)
+router = APIRouter(
+    tags=["Sending"], route_class=_PlainRoute, generate_unique_id_function=lambda route: route.name
+)
 
 
 @router.post(DEV + "/telemetry", **_described(_TELEMETRY, "org", "device"))
@@ -139,13 +146,12 @@ async def send_attributes_by_token(request: Request) -> Json:
     return await _by_token(request, "attributes")
 
 
-async def _by_key(request: Request, kind: str) -> Json:
-    gateway: _Gateway = request.app.state.gateway
-    return await gateway.take(
-        request, await authorize(request, "write"), request.path_params["device"], kind, 202
-    )
+async def _by_key(request: Request, kind: Kind) -> Json:
+    sending: Sending = request.app.state.sending
+    org = await authorize(request, "write")
+    return await sending.answer(request, org, request.path_params["device"], kind, by_token=False)
 
 
-async def _by_token(request: Request, kind: str) -> Json:
-    gateway: _Gateway = request.app.state.gateway
-    return await gateway.take(request, *await token_holder(request), kind, 200)  # Its devices expect 200.
+async def _by_token(request: Request, kind: Kind) -> Json:
+    sending: Sending = request.app.state.sending
+    return await sending.answer(request, *await token_holder(request), kind, by_token=True)

@@ -1,6 +1,6 @@
 """The index of the dead-letter topic. A letter's id is its offset there."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -11,6 +11,9 @@ _CHOSEN = """
     AND ({reason:Nullable(String)} IS NULL OR reason = {reason:Nullable(String)})
     AND ({id:Nullable(Int64)} IS NULL OR letter_offset = {id:Nullable(Int64)})
 """
+
+Position = tuple[int, int, int]
+"""A message's arrival in epoch milliseconds, its partition and its offset."""
 
 
 class Choice(NamedTuple):
@@ -40,26 +43,37 @@ class ReasonCount(NamedTuple):
     newest_ms: int
 
 
-def count_by_reason(store: Store, choice: Choice) -> list[ReasonCount]:
+def count_by_reason(store: Store, choice: Choice, **settings: Any) -> list[ReasonCount]:
     rows = store.rows(
         f"""
         SELECT reason, count() AS letters, toUnixTimestamp64Milli(max(arrived_at)) AS newest_ms
         FROM dead_letters WHERE {_CHOSEN} GROUP BY reason ORDER BY letters DESC, reason
         """,
         choice._asdict(),
+        **settings,
     )
     return [ReasonCount(**row) for row in rows]
 
 
-def entries(store: Store, choice: Choice, limit: int, *, newest_first: bool = False) -> list[Entry]:
+def entries(
+    store: Store,
+    choice: Choice,
+    limit: int,
+    *,
+    newest_first: bool = False,
+    before: Position | None = None,
+    **settings: Any,
+) -> list[Entry]:
     table = store.table(
         f"""
-        SELECT letter_offset, org, device, toUnixTimestamp64Milli(arrived_at), partition, offset,
-            toString(reason), detail, records
+        SELECT letter_offset, org, device, toUnixTimestamp64Milli(arrived_at) AS arrived_ms, partition,
+            offset, toString(reason), detail, records
         FROM dead_letters WHERE {_CHOSEN}
+            {"AND (arrived_ms, partition, offset) < {before:Tuple(Int64, Int64, Int64)}" if before else ""}
         ORDER BY (arrived_at, partition, offset) {"DESC" if newest_first else "ASC"} LIMIT {{limit:UInt64}}
         """,
-        choice._asdict() | {"limit": limit},
+        choice._asdict() | {"limit": limit, "before": before or (0, 0, 0)},
+        **settings,
     )
     return list(map(Entry, *(column.to_pylist() for column in table.columns)))
 

@@ -1,0 +1,1 @@
+"""Live values: the watchers, the poller that feeds them, and the events that it sends."""
