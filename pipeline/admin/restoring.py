@@ -14,7 +14,7 @@ from pipeline.admin.setup import set_up
 from pipeline.batch.accounts import checkpoint_rows
 from pipeline.broker.reader import values_from
 from pipeline.broker.topics import CONTROL, MESSAGES, Topics
-from pipeline.control.events import Claim, RepeatSpreads, Spread
+from pipeline.control.events import Claim, RepeatSpreads, SetHomes, Spread
 from pipeline.control.log import ControlLog
 from pipeline.control.state import ControlState
 from pipeline.errors import Conflict
@@ -45,6 +45,8 @@ def restore(settings: Settings, source: str, saved_as: str | None = None) -> Res
         with closing(ControlLog(settings, store)) as control:
             _recover_generations(settings, control)
             _repeat_spreads(control, saved.sequence)
+            if (homes := control.sync().homes).hold and not homes.repeating:  # The backup's own hold.
+                control.submit(SetHomes(homes.hold, homes.count))
         return Restored(copied, topics.describe(CONTROL).id in saved.topics)
     except BaseException:
         backups.drop(server)  # It looks whole, and yet may admit revoked keys or lose messages.

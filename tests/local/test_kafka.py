@@ -84,6 +84,7 @@ def test_listens_on_loopback_only(kafka_server, clickhouse_server):
         assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
+@pytest.mark.faults
 def test_messages_and_offsets_survive_kill_behind_an_extra_listener(tmp_path):
     port = free_port()
     users = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_ada="secret";'

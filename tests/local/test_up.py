@@ -152,6 +152,7 @@ def test_ready_private_supervised_and_stopped_by_sigterm(up):
     assert not (stack.data / "env").exists()
 
 
+@pytest.mark.faults
 def test_data_and_secrets_outlast_kill_and_ctrl_c(up):
     stack = up("--workers", "0").ready()
     secrets = stack.secrets()

@@ -118,7 +118,6 @@ def test_an_empty_stack_carries_on_with_the_same_key_ids(saved, kafka_server, cl
         assert 0 < restored == offsets(target) < saved.sent
         assert keys == saved.keys[: len(keys)] != []
 
-        succeeds(target.run("migrate"))
         target.start_worker()
         with target.producer() as producer:
             send(producer, saved.first_ms, 0)  # A resend of what the backup holds.

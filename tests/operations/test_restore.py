@@ -63,25 +63,33 @@ class Growing:
         assert f"{self.deployment.partitions()} home partitions" in done.stdout, done.stderr
 
 
-def test_spreads_since_the_backup_lose_and_double_nothing(deployment):
+@pytest.mark.parametrize(
+    ("partition_counts", "workers_by_restore"),
+    [([7], [1]), pytest.param([7, 9], [2, 1], marks=pytest.mark.faults)],
+    ids=["once", "two spreads and two restores"],
+)
+def test_spreads_since_the_backup_lose_and_double_nothing(deployment, partition_counts, workers_by_restore):
     growing = Growing(deployment)
     deployment.start_worker()
     growing.store()
     back_up(deployment)
-    for partitions in 7, 9:
+    for count in partition_counts:
         growing.store()
-        growing.add_partitions(partitions)
+        growing.add_partitions(count)
         growing.store()
         growing.spread()
     growing.store()
 
-    for workers in 2, 1:  # The second restore also finds what the first one left in Kafka.
+    for workers in workers_by_restore:  # A second restore also finds what the first one left in Kafka.
         restore(deployment)
+        for command in ["spread"], ["backup", "File('too-soon')"]:
+            refused = deployment.run(*command)
+            assert (refused.returncode, "after a restore" in refused.stderr) == (2, True), refused.stderr
         growing.send()
         for _ in range(workers):
             deployment.start_worker(wait=False)
         growing.ledger.check()
-        assert deployment.control.sync().homes.count == 9
+        assert deployment.control.sync().homes == Homes(partition_counts[-1])
 
 
 def test_partitions_added_since_the_backup_double_nothing(deployment):
@@ -96,19 +104,7 @@ def test_partitions_added_since_the_backup_double_nothing(deployment):
     growing.ledger.check()
 
 
-def test_no_backup_or_spread_interrupts_the_spreads_that_a_restore_repeats(deployment):
-    growing = Growing(deployment)
-    back_up(deployment)
-    growing.add_partitions(7)
-    deployment.start_worker()
-    growing.store()
-    growing.spread()
-    restore(deployment)
-    for command in ["spread"], ["backup", "File('too-soon')"]:
-        refused = deployment.run(*command)
-        assert (refused.returncode, "after a restore" in refused.stderr) == (2, True), refused.stderr
-
-
+@pytest.mark.faults
 def test_a_spread_of_a_topic_that_was_replaced_is_not_repeated(deployment):
     growing = Growing(deployment)
     back_up(deployment)
@@ -160,6 +156,7 @@ def test_a_restore_says_when_kafka_cannot_tell_what_was_revoked(deployment):
     back_up(deployment)
     lose_topic(deployment, CONTROL)
     assert "repeat every revocation" in restore(deployment)
+    assert deployment.control.sync().homes == Homes(4)  # Workers need not wait for the backup's hold to end.
 
 
 def test_a_restore_that_cannot_be_finished_leaves_no_store(deployment, monkeypatch):
