@@ -71,7 +71,7 @@ def _blocks(path: Path, decoder: Decoder) -> Iterator[tuple[list[bytes], float]]
 
 
 def _decoded(path: Path, shape: Shape) -> Iterator[tuple[pa.Array, Chunk]]:
-    """Records in the decoder's layout, with a chunk that has only their numbers."""
+    """Records in the form of the decoder's schema, with a chunk that has only their numbers."""
     if not shape.least_bytes:
         raise Refused("its records are empty")
     decoder, first = Decoder(Shape("array", [shape])), 1

@@ -1,4 +1,4 @@
-"""Any Avro type as the Arrow type that a table would have for it, from the batch decoder's layout."""
+"""Any Avro type as the Arrow type that a table would have for it, from the batch decoder's columns."""
 
 import uuid
 from base64 import b64encode
@@ -61,7 +61,7 @@ def _field(shape: Shape, record: pa.StructArray, place: int) -> pa.Array:
 
 
 def _constant(shape: Shape, count: int) -> pa.Array:
-    """A type that takes no bytes has one value, and no place in the layout."""
+    """A type that takes no bytes has one value, and no place in the decoder's schema."""
     if shape.type != "record":
         return pa.nulls(count)
     fields = [_constant(part, count) for part in shape.parts]

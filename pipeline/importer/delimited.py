@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from pipeline.columns import Ints, Mask, as_numpy, offsets_of, owners
 from pipeline.errors import Refused
-from pipeline.importer import duck
+from pipeline.importer import duckdb_connection
 from pipeline.importer.chunks import CHUNK_BYTES, STEP_ROWS, Chunk, RefusedRow, Source
 from pipeline.importer.header import Header, Rows, column_names, find_header, timed_rows
 from pipeline.importer.options import Options
@@ -63,7 +63,7 @@ def _separator(lines: list[str], options: Options, scratch: Path) -> str:
     query = """SELECT Delimiter FROM sniff_csv(?, all_varchar = true, ignore_errors = true,
         null_padding = true) WHERE len(Columns) > 1"""
     sniffed = []
-    with duck.connect() as connection, suppress(duckdb.InvalidInputException):
+    with duckdb_connection.connect() as connection, suppress(duckdb.InvalidInputException):
         sniffed = [str(found) for (found,) in connection.execute(query, [str(sample)]).fetchall()]
 
     def times(delimiter: str) -> int:

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from pipeline.columns import Ints, as_numpy, encoded, offsets_of, owners, spans
 from pipeline.errors import Refused
-from pipeline.importer import duck
+from pipeline.importer import duckdb_connection
 from pipeline.importer.chunks import CHUNK_BYTES, STEP_ROWS, Chunk, Entries, RefusedRow, Source
 from pipeline.importer.names import TIME, VALUES, plain_name
 from pipeline.importer.options import Options
@@ -202,7 +202,7 @@ def _item_chunks(path: Path, is_array: bool) -> Iterator[Chunk]:
     def steps() -> Iterator[tuple[list[str], float]]:
         size, read = path.stat().st_size, 0
         query = "SELECT json::VARCHAR FROM read_json_objects(?, format = ?, maximum_object_size = ?)"
-        with duck.connect() as connection:
+        with duckdb_connection.connect() as connection:
             arguments = [str(path), "array" if is_array else "unstructured", _MAX_ITEM_BYTES]
             for (items,) in connection.sql(query, params=arguments).to_arrow_reader(STEP_ROWS):
                 is_alone = not is_array and not read and len(items) == 1

@@ -22,6 +22,7 @@ KEY = (
     "topic",
 )
 VALUES = ("values", "fields")  # Tidemark's and ThingsBoard's; Telegraf's.
+ROLLUP = {"key", "sum", "count", "min", "max"}  # Of Tidemark's export at any level but raw.
 ABOUT_VALUE = ("unit", "units", "quality", "tags")
 
 INFLUX_KEY, INFLUX_VALUE = "_field", "_value"

@@ -18,11 +18,11 @@ from pipeline.clock import now_ms
 from pipeline.errors import Refused
 from pipeline.importer.chunks import Chunk, Source
 from pipeline.importer.converting import Converter
-from pipeline.importer.layout import Layout, find_layout
 from pipeline.importer.local_time import LocalClock
 from pipeline.importer.names import listed
 from pipeline.importer.options import Options
 from pipeline.importer.reading import Reading
+from pipeline.importer.roles import Roles, find_roles
 from pipeline.importer.sources import open_source
 from pipeline.importer.spool import Spool
 from pipeline.importer.survey import Survey, Surveyed
@@ -65,7 +65,7 @@ def _read(
     clock = LocalClock(options.timezone, source.time_heading)
     surveyed = Spool[Surveyed](folder / "surveyed")
     first = _first_rows(source)
-    survey = Survey(source, find_layout(first, options), options)
+    survey = Survey(source, find_roles(first, options), options)
     for chunk in chain([first], source.chunks):
         surveyed.append(survey.add(chunk))
         progress("Reading", chunk.progress)
@@ -76,20 +76,20 @@ def _read(
         survey.keys_named(options.text, "--text"),
         survey.keys_named(options.number, "--number"),
     )
-    notes = source.notes + _layout_notes(survey.layout, options, list(survey.unread))
+    notes = source.notes + _role_notes(survey.roles, options, list(survey.unread))
     notes += survey.types.decide(list(survey.keys), as_text, as_number)
     notes += clock.settle_repeated_hours((_series_times(survey, rows) for rows in surveyed), source.place)
 
-    layout = survey.layout
+    roles = survey.roles
     reading = Reading(
         format=source.format,
         place=source.place,
-        time_columns=layout.time,
+        time_columns=roles.time,
         time_format=time_format,
         device=options.device,
-        device_column=layout.device if options.device is None else None,
-        key_column=layout.key,
-        value_column=layout.value,
+        device_column=roles.device if options.device is None else None,
+        key_column=roles.key,
+        value_column=roles.value,
         notes=notes,
         messages=Spool(folder / "messages"),
         refusals=Spool(folder / "refusals"),
@@ -104,7 +104,7 @@ def _read(
 
 
 def _first_rows(source: Source) -> Chunk:
-    """The first chunk that has rows, which show the layout."""
+    """The first chunk that has rows, which show the columns' roles."""
     refused = []
     for chunk in source.chunks:
         refused += chunk.refused
@@ -124,10 +124,10 @@ def _series_times(survey: Survey, rows: Surveyed) -> pl.DataFrame:
     return survey.times.read(rows.times).with_columns(line=rows.line, series=series)
 
 
-def _layout_notes(layout: Layout, options: Options, unread: list[str]) -> list[str]:
+def _role_notes(roles: Roles, options: Options, unread: list[str]) -> list[str]:
     notes = []
-    if layout.device and options.device is not None:
-        notes.append(f"--device takes the place of column {layout.device!r}.")
+    if roles.device and options.device is not None:
+        notes.append(f"--device takes the place of column {roles.device!r}.")
     if unread:
         notes.append(f"Only keys and values are read, and not {listed(unread)}.")
     return notes

@@ -13,9 +13,9 @@ from pipeline.columns import Ints, as_numpy
 from pipeline.errors import Refused
 from pipeline.importer.cell_types import Cells, CellTypes
 from pipeline.importer.chunks import Chunk, Entries, RefusedRow, Source
-from pipeline.importer.layout import Layout, text_of, time_of
 from pipeline.importer.names import INFLUX_EXTRAS, INFLUX_VALUE
 from pipeline.importer.options import Options
+from pipeline.importer.roles import Roles, text_of, time_of
 from pipeline.importer.times import TimeColumn, Times
 from pipeline.importer.typed import Values, by_type, texts_of_json
 from pipeline.messages.points import Points
@@ -38,8 +38,8 @@ class Surveyed:
 
 
 class Survey:
-    def __init__(self, source: Source, layout: Layout, options: Options) -> None:
-        self.layout = layout
+    def __init__(self, source: Source, roles: Roles, options: Options) -> None:
+        self.roles = roles
         self.times = TimeColumn(options.time_format, source.time_heading, source.place)
         self.types = CellTypes(options, source.place)
         self.keys: dict[str, int] = {}
@@ -57,10 +57,10 @@ class Survey:
         self._seen.update(chunk.names())
         values, loose = Values(), list[Points]()
         devices, key = self._devices(chunk), None
-        if self.layout.key and self.layout.value:
-            key = self._codes(text_of(chunk, self.layout.key).fill_null(""))
-            self._add_long(chunk, self.layout.value, key, values, loose)
-            if self.layout.value == INFLUX_VALUE:
+        if self.roles.key and self.roles.value:
+            key = self._codes(text_of(chunk, self.roles.key).fill_null(""))
+            self._add_long(chunk, self.roles.value, key, values, loose)
+            if self.roles.value == INFLUX_VALUE:
                 self._keep_series_apart(chunk, devices, key)
         else:
             self._add_wide(chunk, values, loose)
@@ -74,7 +74,7 @@ class Survey:
             chunk.line,
             devices,
             key,
-            self.times.survey(time_of(chunk, self.layout), chunk.line),
+            self.times.survey(time_of(chunk, self.roles), chunk.line),
             values,
             self.types.survey(cells, chunk.line, len(self.keys)),
             chunk.envelopes,
@@ -88,7 +88,7 @@ class Survey:
             if name.casefold() not in known:
                 raise Refused(f"{option}: the file has no column or key called {name!r}")
         folded = {name.casefold() for name in wanted}
-        if self.layout.value and self.layout.value.casefold() in folded:
+        if self.roles.value and self.roles.value.casefold() in folded:
             return set(self.keys.values())
         return self._codes_of(folded)
 
@@ -97,7 +97,7 @@ class Survey:
 
     def _add_long(self, chunk: Chunk, name: str, key: Ints, values: Values, loose: list[Points]) -> None:
         """One column holds every key's values, so even typed files often write its numbers as text."""
-        self.unread.update(dict.fromkeys(name for name in chunk.names() if name not in self.layout.roles()))
+        self.unread.update(dict.fromkeys(name for name in chunk.names() if name not in self.roles.columns()))
         column = chunk.columns[name] if name in chunk.columns else chunk.member(name)
         points = Points(np.arange(len(key)), key, column).filter(key >= 0)
         if name not in chunk.columns:
@@ -114,7 +114,7 @@ class Survey:
 
     def _keep_series_apart(self, chunk: Chunk, devices: pa.Array, key: Ints) -> None:
         """InfluxDB's tags tell series apart, so dropping one that varies would mix their readings."""
-        for tag in set(chunk.names()) - self.layout.roles() - INFLUX_EXTRAS:
+        for tag in set(chunk.names()) - self.roles.columns() - INFLUX_EXTRAS:
             if tag.casefold() not in self._ignored:
                 series = pl.DataFrame({"device": devices, "key": key, "tag": text_of(chunk, tag)})
                 for device, code, value in series.filter(key >= 0).unique().iter_rows():
@@ -125,7 +125,7 @@ class Survey:
                         )
 
     def _add_wide(self, chunk: Chunk, values: Values, loose: list[Points]) -> None:
-        roles, rows = self.layout.roles(), np.arange(len(chunk.line))
+        roles, rows = self.roles.columns(), np.arange(len(chunk.line))
         for name, column in chunk.columns.items():
             if name not in roles and (code := self._code(name)) >= 0:
                 points = Points(rows, np.full(len(rows), code), column)
@@ -154,14 +154,14 @@ class Survey:
         return points.filter(is_retyped), points.filter(~is_retyped)
 
     def _devices(self, chunk: Chunk) -> pa.Array:
-        own = text_of(chunk, self.layout.device) if self.layout.device else pa.array([], pa.string())
+        own = text_of(chunk, self.roles.device) if self.roles.device else pa.array([], pa.string())
         if self._options.device is None:
             return own.fill_null("")
         self._own_devices.update(filter(None, own.unique().to_pylist()))
         if len(self._own_devices) > 1:
             raise Refused(
-                f"column {self.layout.device!r} names several devices: leave out --device to keep them "
-                f"apart, or add --ignore {self.layout.device!r} to merge them"
+                f"column {self.roles.device!r} names several devices: leave out --device to keep them "
+                f"apart, or add --ignore {self.roles.device!r} to merge them"
             )
         return pa.repeat(self._options.device, len(chunk.line))
 

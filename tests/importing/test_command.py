@@ -5,12 +5,15 @@ import json
 import signal
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 
 from pipeline.clock import DAY_MS, now_ms
 from pipeline.control.events import CreateOrg, Org
+from pipeline.errors import Refused
 from pipeline.local.ports import free_port
+from tests.importing.reading import read
 from tests.support.system import plain_environment
 
 START = now_ms() // 1000 * 1000 - DAY_MS
@@ -121,3 +124,16 @@ def test_a_store_that_is_down_means_nothing_sent(deployment):
     done = deployment.run("import", "-", "--device", "d", stdin=f"ts,v\n{START},1\n", clickhouse=nowhere)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "nothing was sent" in done.stderr
+
+
+def test_an_export_of_rollups_is_refused_at_every_level_and_in_every_format(stack, api, tmp_path):
+    stack.send([("rolled up", START, {"v": 1.5})])
+    for level, form in product(["minute", "hour", "day"], ["csv", "jsonl", "parquet"]):
+        query = {"resolution": level, "format": form}
+        path = tmp_path / f"{level}.{form}"
+        path.write_bytes(
+            api.get("/orgs/default/devices/rolled up/export", params=query).raise_for_status().content
+        )
+        with pytest.raises(Refused, match="export of rollups"):
+            read(path)
+        assert read(path, key_column="key", value_column="avg").values == [{"v": 1.5}]

@@ -200,7 +200,7 @@ def test_mongodb_dates(read_text):
     assert read_text(json.dumps([{"at": {"$date": "2024-03-01T10:00:00Z"}, "v": 1}])).times == [T]
 
 
-@pytest.mark.parametrize("layout", ["{}", "[{}]", '{{"rows": [{}]}}'])
+@pytest.mark.parametrize("wrapping", ["{}", "[{}]", '{{"rows": [{}]}}'])
 @pytest.mark.parametrize(
     "members",
     [
@@ -211,10 +211,10 @@ def test_mongodb_dates(read_text):
         '"a": 1, "a": 2, "b\\u003ac": 3',
     ],
 )
-def test_a_name_with_two_values_refuses_its_row(read_text, layout, members):
+def test_a_name_with_two_values_refuses_its_row(read_text, wrapping, members):
     rows = ['"t:1": {"x": 1, "x": "10:30"}', members, '"a": 5, "a": 5']
     text = ",\n".join(f'{{"ts": {T + n}, {row}}}' for n, row in enumerate(rows))
-    result = read_text(layout.format(text))
+    result = read_text(wrapping.format(text))
     assert result.refused == {2: "the object gives 'a' more than one value"}
     assert (result.times, result.facts.rows) == ([T, T + 2], 3)
 

@@ -101,4 +101,11 @@ def resolved(value, bare_schema):
     body = io.BytesIO(value[5:])
     read = fastavro.schemaless_reader(body, bare_schema, _READER)
     assert not body.read()
+    # Avro would round these, and Tidemark keeps them as JSON.
+    written = fastavro.schemaless_reader(io.BytesIO(value[5:]), bare_schema)
+    for record, as_written in zip(read["records"], written["records"], strict=True):
+        for key, number in as_written.get("numbers", {}).items():
+            if isinstance(number, int) and abs(number) > 2**53:
+                del record["numbers"][key]
+                record["json"] = record["json"] | {key: str(number)}
     return read

@@ -12,6 +12,7 @@ from pipeline.messages.avro import wire
 from pipeline.messages.avro.decode import decode
 from pipeline.messages.avro.writers import Writer
 from pipeline.messages.validate import validate
+from pipeline.messages.values import record_of
 from tests.writers.schemas import (
     NOW,
     array_of,
@@ -98,6 +99,22 @@ def test_a_null_is_no_value():
     assert math.isnan(first["records"][0]["numbers"].pop("c"))
     assert first == message(record={"numbers": {"b": 2.0}, "texts": {"d": "x"}})
     assert second == message(metadata={"via": "lora"})
+
+
+@pytest.mark.parametrize("numbers", [map_of("long"), ["null", map_of(["null", "long", "double"])]])
+def test_a_long_that_a_double_cannot_hold_is_kept_exactly_as_by_any_other_way_in(numbers):
+    schema = variant({}, {"numbers": numbers})
+    sent = [{"a": 1}, {"a": 2**53 + 1, "b": 2**53, "c": -(2**63)}, {"a": -(2**53) - 1}]
+    data = [message(record={"numbers": each, "json": {"list": "[1]"}}) for each in sent]
+    assert read(schema, *data)[1] == message(
+        record={"numbers": {"b": 2**53}, "json": {"list": "[1]", "a": str(2**53 + 1), "c": str(-(2**63))}}
+    )
+    plain = [wire.encode(message(records=[record_of(NOW, each | {"list": [1]})])) for each in sent]
+    values = pa.array([*(framed(1, schema, each) for each in data), *plain])
+    messages, _ = decode(values, lambda _: Writer([json.dumps(schema)]))
+    fingerprints = np.asarray(validate(messages, np.full(6, NOW)).fingerprint).tolist()
+    assert fingerprints[:3] == fingerprints[3:]
+    assert len(set(fingerprints)) == 3
 
 
 def test_a_key_with_only_nulls_is_counted_once_as_skipped():

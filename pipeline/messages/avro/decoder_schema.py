@@ -1,6 +1,6 @@
 """A schema for the same bytes as a writer's, in the few types that the batch decoder reads safely.
 
-The decoder panics on `bytes`, `fixed` and most logical types, and treats unions in several ways. In a layout,
+The decoder panics on `bytes`, `fixed` and most logical types, and treats unions in several ways. In this one,
 a record's fields are named by position, an enum is its index, and each branch of a union is a record.
 """
 
@@ -13,9 +13,9 @@ from pipeline.messages.avro.shapes import Shape
 _SAME_BYTES = {"int": "long", "enum": "long", "string": "bytes"}
 
 
-def layout(shape: Shape, *, sized_tails: bool = False) -> Any:
+def schema_for(shape: Shape, *, sized_tails: bool = False) -> Any:
     """No type but `fixed` spans 1 to 3 arbitrary bytes. With `sized_tails`, such a tail has a length."""
-    return _layout(shape, map("T{}".format, count()), sized_tails)
+    return _schema(shape, map("T{}".format, count()), sized_tails)
 
 
 def has_tails(shape: Shape) -> bool:
@@ -43,12 +43,12 @@ def _cells(shape: Shape) -> int:
     return 1 if shape.type in ("array", "map") else 1 + sum(map(_cells, shape.parts))
 
 
-def _layout(shape: Shape, names: Iterator[str], sized_tails: bool) -> Any:
+def _schema(shape: Shape, names: Iterator[str], sized_tails: bool) -> Any:
     def record(*types: Any) -> dict[str, Any]:
         fields = [{"name": field_name(place), "type": each} for place, each in enumerate(types) if each]
         return {"type": "record", "name": next(names), "fields": fields}
 
-    parts = [_layout(part, names, sized_tails) if part.least_bytes else None for part in shape.parts]
+    parts = [_schema(part, names, sized_tails) if part.least_bytes else None for part in shape.parts]
     match shape.type:
         case "record":
             return record(*parts)

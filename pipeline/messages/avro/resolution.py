@@ -1,4 +1,4 @@
-"""Avro's schema resolution, a column at a time: from a writer's layout to the reader's Arrow type."""
+"""Avro's schema resolution, a column at a time: from a writer's columns to the reader's Arrow type."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +12,7 @@ from pipeline.columns import Ints, as_numpy, encoded, grouped, offsets_of, owner
 from pipeline.errors import Refused
 from pipeline.messages.avro.decoder_schema import field_name
 from pipeline.messages.avro.shapes import Shape
+from pipeline.messages.limits import MAX_EXACT_INTEGER
 
 Faults = list[tuple[Ints, str]]
 """The rows that cannot be resolved, with the cause. What stands in those rows must not be read."""
@@ -69,14 +70,60 @@ def _record(written: Shape, target: Target) -> Projection:
             steps.append((None, partial(_repeated, default)))
         else:
             raise Refused(f"{inner} is missing, and has no default")
+    integers = _integers(written, target)
 
     def project(column: pa.Array) -> tuple[pa.Array, Faults]:
         fields = [step(column if at is None else column.field(field_name(at))) for at, step in steps]
-        columns = _without_nulls([values for values, _ in fields])
-        values = pa.StructArray.from_arrays(columns, fields=list(target.type))
+        columns = dict(zip(target.shape.labels, (values for values, _ in fields), strict=True))
+        if integers:
+            columns |= _kept_exact(integers(column)[0], columns["numbers"], columns["json"])
+        values = pa.StructArray.from_arrays(_without_nulls(list(columns.values())), fields=list(target.type))
         return values, [fault for _, faults in fields for fault in faults]
 
     return project
+
+
+def _integers(written: Shape, target: Target) -> Projection | None:
+    """Reads a record's `numbers` once more, as integers or else null, if the writer may send any."""
+    if "numbers" not in target.shape.labels or "numbers" not in written.labels:
+        return None
+    place, kind = written.labels.index("numbers"), pa.map_(pa.string(), pa.int64())
+    try:
+        read = projection(
+            written.parts[place], Target(Shape("map", [Shape("long")]), kind, "", pa.array([[]], kind))
+        )
+    except Refused:
+        return None
+    return lambda column: read(column.field(field_name(place)))
+
+
+def _kept_exact(integers: pa.Array, numbers: pa.Array, json: pa.Array) -> dict[str, pa.Array]:
+    """Avro would round an integer that a double cannot hold. It moves from `numbers` to `json` instead."""
+    whole = as_numpy(integers.items.fill_null(0))
+    large = (whole > MAX_EXACT_INTEGER) | (whole < -MAX_EXACT_INTEGER)
+    if not large.any():
+        return {}
+    row = _rows_of_entries(numbers)
+    staying = row[~large], numbers.keys.filter(~large), numbers.items.filter(~large)
+    moving = row[large], numbers.keys.filter(large), pa.array(whole[large]).cast(pa.string())
+    return {
+        "numbers": _map_like(numbers, staying),
+        "json": _map_like(json, (_rows_of_entries(json), json.keys, json.items), moving),
+    }
+
+
+def _rows_of_entries(maps: pa.Array) -> Ints:
+    return owners(np.diff(as_numpy(maps.offsets)))
+
+
+def _map_like(maps: pa.Array, *parts: tuple[Ints, pa.Array, pa.Array]) -> pa.Array:
+    """As many maps of the same type, with these entries. Each part has their rows, keys and items."""
+    rows, keys, items = zip(*parts, strict=True)
+    order = stable_order(row := np.concatenate(rows))
+    offsets = offsets_of(np.bincount(row, minlength=len(maps))).astype(np.int32)
+    return pa.MapArray.from_arrays(
+        offsets, pa.concat_arrays(keys).take(order), pa.concat_arrays(items).take(order), maps.type
+    )
 
 
 def _without_nulls(fields: list[pa.Array]) -> list[pa.Array]:
@@ -84,7 +131,7 @@ def _without_nulls(fields: list[pa.Array]) -> list[pa.Array]:
     maps = {at: each for at, each in enumerate(fields) if pa.types.is_map(each.type)}
     if not any(each.items.null_count for each in maps.values()):
         return fields
-    rows = {at: owners(np.diff(as_numpy(each.offsets))) for at, each in maps.items()}
+    rows = {at: _rows_of_entries(each) for at, each in maps.items()}
     row = np.concatenate(list(rows.values()))
     key, names = encoded(pa.concat_arrays([each.keys for each in maps.values()]))
     present = np.concatenate([as_numpy(each.items.is_valid()) for each in maps.values()])
@@ -93,13 +140,10 @@ def _without_nulls(fields: list[pa.Array]) -> list[pa.Array]:
 
     def rebuilt(at: int) -> pa.Array:
         kept = maps[at].items.is_valid()
-        owner, keys, items = rows[at][as_numpy(kept)], maps[at].keys.filter(kept), maps[at].items.filter(kept)
-        if pa.types.is_floating(items.type):
-            order = stable_order(owner := np.concatenate([owner, row[absent]]))
-            keys = pa.concat_arrays([keys, names.take(key[absent])]).take(order)
-            items = pa.concat_arrays([items, pa.array(np.full(len(absent), np.nan))]).take(order)
-        offsets = offsets_of(np.bincount(owner, minlength=len(maps[at]))).astype(np.int32)
-        return pa.MapArray.from_arrays(offsets, keys, items, maps[at].type)
+        parts = [(rows[at][as_numpy(kept)], maps[at].keys.filter(kept), maps[at].items.filter(kept))]
+        if pa.types.is_floating(maps[at].type.item_type):
+            parts.append((row[absent], names.take(key[absent]), pa.array(np.full(len(absent), np.nan))))
+        return _map_like(maps[at], *parts)
 
     return [rebuilt(at) if at in maps else each for at, each in enumerate(fields)]
 

@@ -34,7 +34,7 @@ READER = Target(shape_of([json.dumps(wire.SCHEMA)]), pa.struct(wire.ARROW_SCHEMA
 
 
 class Decoder:
-    """Reads values of any schema into columns of its layout."""
+    """Reads values of any schema into the columns of its decoder schema."""
 
     def __init__(self, shape: Shape, header_bytes: int = 0) -> None:
         self._header_bytes = header_bytes
@@ -45,10 +45,12 @@ class Decoder:
 
         framed = Shape("record", [*map(Shape, _HEADER_TYPES[header_bytes]), shape, Shape("double")])
         # The decoder does not check text, so a string can stand for any bytes.
-        layout = json.dumps(decoder_schema.layout(framed, sized_tails=True)).replace('"bytes"', '"string"')
-        self._framed = ArrayReader(json.loads(layout))
-        self._as_sent = _bit_exact(decoder_schema.layout(shape))
-        self._with_sized_tails = _bit_exact(decoder_schema.layout(shape, sized_tails=True))
+        schema = json.dumps(decoder_schema.schema_for(framed, sized_tails=True)).replace(
+            '"bytes"', '"string"'
+        )
+        self._framed = ArrayReader(json.loads(schema))
+        self._as_sent = _bit_exact(decoder_schema.schema_for(shape))
+        self._with_sized_tails = _bit_exact(decoder_schema.schema_for(shape, sized_tails=True))
         if self.bodies(pa.array([], pa.binary())) is None:
             raise Refused("the decoder cannot read its types")
 
@@ -111,10 +113,10 @@ class Writer(Decoder):
         return pa.RecordBatch.from_arrays(messages.flatten(), schema=wire.ARROW_SCHEMA), faults
 
 
-def _bit_exact(layout: Any) -> Any:
+def _bit_exact(schema: Any) -> Any:
     """For fastavro. A float may stand for any four bytes, and Python would alter those of some NaNs."""
     words = (json.dumps({"type": "fixed", "name": f"Word{n}", "size": 4}) for n in count())
-    return fastavro.parse_schema(json.loads(re.sub('"float"', lambda _: next(words), json.dumps(layout))))
+    return fastavro.parse_schema(json.loads(re.sub('"float"', lambda _: next(words), json.dumps(schema))))
 
 
 def _released() -> dict[bytes, Writer]:

@@ -23,13 +23,13 @@ _MIDNIGHT = r"[T ]00:00(:00(\.0+)?)?$"
 
 
 @dataclass(frozen=True)
-class Layout:
+class Roles:
     time: list[str]
     device: str | None
     key: str | None
     value: str | None
 
-    def roles(self) -> set[str]:
+    def columns(self) -> set[str]:
         return {*self.time, *filter(None, [self.device, self.key, self.value])}
 
 
@@ -64,22 +64,27 @@ def text_of(chunk: Chunk, name: str) -> pa.Array:
         raise Refused(f"column {name!r} does not hold text") from None
 
 
-def time_of(chunk: Chunk, layout: Layout) -> pa.Array:
+def time_of(chunk: Chunk, roles: Roles) -> pa.Array:
     """The time column, or its parts with a space between them."""
-    first, *rest = layout.time
+    first, *rest = roles.time
     if not rest:
         return column_of(chunk, first)
     date = pc.replace_substring_regex(text_of(chunk, first), _MIDNIGHT, "")
     return pc.binary_join_element_wise(date, *(text_of(chunk, name) for name in rest), " ")
 
 
-def find_layout(chunk: Chunk, options: Options) -> Layout:
+def find_roles(chunk: Chunk, options: Options) -> Roles:
     """Go by the options, and otherwise by the names and the first rows of the file."""
     columns = chunk.names()
     time = [_named(name, columns, "--time-column") for name in options.time_columns]
     device = options.device_column and _named(options.device_column, columns, "--device-column")
     key = options.key_column and _named(options.key_column, columns, "--key-column")
     value = options.value_column and _named(options.value_column, columns, "--value-column")
+    if not value and set(columns) >= names.ROLLUP:
+        raise Refused(
+            "this is an export of rollups, whose rows are sums and counts and not readings: export the raw "
+            "level instead, or give --key-column key --value-column avg to import each average as a reading"
+        )
     ignored = {name.casefold() for name in options.ignore}
     free = [
         name for name in columns if name not in (*time, device, key, value) and name.casefold() not in ignored
@@ -93,7 +98,7 @@ def find_layout(chunk: Chunk, options: Options) -> Layout:
         )
     if not key and not any(len(each.row) for each in chunk.values + chunk.json_values):
         key, value = _long_columns([name for name in free if name not in (*time, device)])
-    return Layout(time, device or None, key or None, value or None)
+    return Roles(time, device or None, key or None, value or None)
 
 
 def _named(wanted: str, columns: list[str], option: str) -> str:
