@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from pipeline.columns import Ints, Mask
+from pipeline.columns import Ints, Mask, as_numpy
 from pipeline.flows.batch import Saved
 from pipeline.flows.expressions import Program
 from pipeline.flows.flatten import flatten
@@ -36,6 +38,11 @@ class Block:
 
     def apply(self, work: Work, active: Mask) -> Mask:
         raise NotImplementedError
+
+    def run(self, work: Work, active: Mask) -> Pausable[Mask]:
+        """A block that can take long overrides this. The others override `apply`, which is one step."""
+        yield from ()
+        return self.apply(work, active)
 
 
 Steps: TypeAlias = tuple[Block, ...]
@@ -77,17 +84,19 @@ class Unreadable(Block):
 
 
 class Flatten(Block):
-    def apply(self, work: Work, active: Mask) -> Mask:
-        flatten(work, active, self.place)
+    def run(self, work: Work, active: Mask) -> Pausable[Mask]:
+        yield from flatten(work, active, self.place)
         return active
 
 
 @dataclass(frozen=True)
 class Filter(Block):
     condition: Program
+    verdicts: tuple[bool, ...]
+    """What the condition can come to."""
 
-    def apply(self, work: Work, active: Mask) -> Mask:
-        rows, results = work.evaluate(self.condition, active, self.place)
+    def run(self, work: Work, active: Mask) -> Pausable[Mask]:
+        rows, results = yield from work.evaluate(self.condition, active, self.place)
         passed = np.zeros_like(active)
         passed[rows] = results.holds()
         return passed
@@ -106,8 +115,8 @@ class Select(Block):
     globs: Globs
     keep: bool
 
-    def apply(self, work: Work, active: Mask) -> Mask:
-        matching = work.keys.matching(self.globs)
+    def run(self, work: Work, active: Mask) -> Pausable[Mask]:
+        matching = yield from work.keys.matching(self.globs, work.rows[active])
         work.remove(active, lambda points: matching[points.key] != self.keep)
         return active
 
@@ -117,19 +126,22 @@ class Set(Block):
     keys: tuple[str, ...]
     program: Program
 
-    def apply(self, work: Work, active: Mask) -> Mask:
-        rows, results = work.evaluate(self.program, active, self.place)
-        codes = work.keys.add(self.keys)
+    def run(self, work: Work, active: Mask) -> Pausable[Mask]:
+        rows, results = yield from work.evaluate(self.program, active, self.place)
+        codes = work.keys.codes(self.keys)
+        batch_rows = work.rows[rows]
         work.skipped[rows] += len(codes)
         numbers: list[Points] = []
         others: list[Points] = []
         for output, code in enumerate(codes):
+            yield batch_rows
             for parts, values in ((numbers, results.numbers(output)), (others, results.others(output))):
                 for found, value, too_large in values:
                     parts.append(Points(rows[found], np.full(len(found), code), value))
                     work.skipped[rows[found]] -= 1
                     detail = f"key {self.keys[output]!r} would have a value over {MAX_VALUE_BYTES >> 10} KiB"
                     work.fail(rows[too_large], f"{self.place}: {detail}")
+        yield batch_rows
         is_set = np.zeros(len(work.keys), bool)
         is_set[codes] = True
         work.remove(active, lambda points: is_set[points.key])
@@ -141,8 +153,8 @@ class Set(Block):
 class Rename(Block):
     names: Mapping[str, str]
 
-    def apply(self, work: Work, active: Mask) -> Mask:
-        old, new = work.keys.add(self.names), work.keys.add(self.names.values())
+    def run(self, work: Work, active: Mask) -> Pausable[Mask]:
+        old, new = work.keys.codes(self.names), work.keys.codes(self.names.values())
         target = np.full(len(work.keys), -1)
         target[old] = new
         is_new = np.zeros(len(work.keys), bool)
@@ -155,11 +167,13 @@ class Rename(Block):
             return work.pairs(points.record[chosen], key[chosen])
 
         claimed = np.concatenate([pairs(p, renamed(p), target[p.key]) for p in (work.numbers, work.others)])
-        work.fail_repeated(claimed, self.place)
+        yield from work.fail_repeated(claimed, self.place)
+        yield work.rows[active]
 
         def replaced(points: Points) -> Mask:
             exposed = is_new[points.key] & (target[points.key] < 0)
-            exposed[exposed] = np.isin(pairs(points, exposed, points.key), claimed)
+            if exposed.any():
+                exposed[exposed] = as_numpy(pc.is_in(pairs(points, exposed, points.key), pa.array(claimed)))
             return exposed
 
         work.remove(active, replaced)
@@ -183,8 +197,8 @@ def run_steps(steps: Steps, work: Work, active: Mask, observer: Observer | None 
     for block in steps:
         if not len(rows := np.flatnonzero(active)):
             break
-        yield rows
-        passed = block.apply(work, active) & ~work.failed
+        yield work.rows[rows]
+        passed = (yield from block.run(work, active)) & ~work.failed
         if observer:
             observer(block, work, active, passed)
         if isinstance(block, If):

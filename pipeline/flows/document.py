@@ -4,6 +4,7 @@ Every scalar is text as written, so `on`, `no` and `007` are key names like any 
 """
 
 import re
+from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ import yaml
 
 from pipeline.errors import Refused
 from pipeline.flows.limits import MAX_NESTED_IFS, MAX_SOURCE_BYTES
+from pipeline.flows.pausing import NO_ROWS, Pausable
 from pipeline.flows.suggestions import shortened, suggest
 
 _MAX_DEPTH = 2 * MAX_NESTED_IFS + 4  # Each `if` is a mapping in a list.
+_EVENTS_A_STEP = 1_000
 _QUOTING = "check the indentation, and quote an expression that starts with a quote or has a comma inside { }"
 
 
@@ -80,13 +83,23 @@ class Node:
         return fields
 
 
-def read(source: str) -> Node:
+class _Composer(yaml.composer.Composer, yaml.resolver.BaseResolver):
+    """Builds the tree from events that have been read already."""
+
+    def __init__(self, events: deque[yaml.Event]) -> None:
+        yaml.composer.Composer.__init__(self)
+        yaml.resolver.BaseResolver.__init__(self)
+        self.get_event = events.popleft
+        self.peek_event = lambda: events[0]
+        self.check_event = lambda *kinds: isinstance(events[0], kinds)
+
+
+def read(source: str) -> Pausable[Node]:
     if len(source.encode(errors="replace")) > MAX_SOURCE_BYTES:
         raise Refused(f"the flow is over {MAX_SOURCE_BYTES >> 10} KiB: split it between profiles")
     source = _as_yaml(source)
     try:
-        _check_events(source)
-        root = yaml.compose(source, yaml.BaseLoader)
+        root = _Composer((yield from _checked_events(source))).get_single_node()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise Refused(f"line {line}: not YAML or JSON ({error.problem}): {_QUOTING}") from None
@@ -110,10 +123,13 @@ def _as_yaml(source: str) -> str:
     return re.sub(unsafe, lambda match: f"\\u{ord(match[0]):04x}", source.replace("\t", " "))
 
 
-def _check_events(source: str) -> None:
+def _checked_events(source: str) -> Pausable[deque[yaml.Event]]:
     """Refuse what makes a tree large or deep, before there is a tree."""
-    depth = 0
+    depth, events = 0, deque[yaml.Event]()
     for event in yaml.parse(source, yaml.BaseLoader):
+        events.append(event)
+        if not len(events) % _EVENTS_A_STEP:
+            yield NO_ROWS
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if isinstance(event, yaml.AliasEvent):
             problem = "YAML aliases are not allowed: write the steps out, and quote a glob that starts with *"
@@ -124,3 +140,5 @@ def _check_events(source: str) -> None:
         else:
             continue
         raise Refused(f"line {event.start_mark.line + 1 if event.start_mark else 1}: {problem}")
+    yield NO_ROWS
+    return events

@@ -1,12 +1,17 @@
 """A flow that has been checked and compiled."""
 
 from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
 
 from pipeline.columns import Floats
-from pipeline.flows.blocks import Steps, every_block
-from pipeline.flows.expressions import Slot
+from pipeline.flows.blocks import Rename, Set, Steps, every_block
+from pipeline.flows.expressions import Origin, Slot
 from pipeline.flows.growth import growth_bytes
 from pipeline.messages.records import Records
+
+_LATEST_KEY_BYTES = 64  # What is held for each record, while its view of one latest value is worked out.
 
 DEFAULT_ROOT = """\
 steps:
@@ -30,9 +35,23 @@ class Flow:
     fault: str | None = None
     """Why a saved flow cannot be compiled. Each of its records then fails with this text."""
 
-    def memory_bytes(self, records: Records) -> Floats:
-        """The most bytes by which the flow can make each record grow, at any block."""
-        return growth_bytes(self.steps, records)
+    def memory_bytes(self, records: Records, messages: pa.RecordBatch | None = None) -> Floats:
+        """The most bytes by which the flow can make each record grow, at any block.
+
+        Without the records' messages, their metadata and device ids count as the largest that they can be.
+        """
+        return growth_bytes(self.steps, records, messages) + _LATEST_KEY_BYTES * len(self.latest_keys)
+
+    @cached_property
+    def named_keys(self) -> list[str]:
+        """The keys that it reads, sets or renames."""
+        named = {slot.name for slot in self.reads if slot.origin is Origin.KEY} | self.latest_keys
+        for block in every_block(self.steps):
+            if isinstance(block, Set):
+                named.update(block.keys)
+            elif isinstance(block, Rename):
+                named.update(block.names, block.names.values())
+        return sorted(named)
 
     @property
     def compiled_bytes(self) -> int:

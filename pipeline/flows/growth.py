@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.columns import Floats, as_numpy
+from pipeline.columns import Floats, as_numpy, offsets_of
 from pipeline.flows.blocks import Block, Flatten, Rename, Set, Steps, every_block
 from pipeline.flows.expressions import Origin, Slot
 from pipeline.flows.expressions.program import MAX_ESCAPED_BYTES
 from pipeline.flows.work import text_allowance
-from pipeline.messages.limits import MAX_KEYS, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_VALUE_BYTES
+from pipeline.messages.limits import MAX_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_VALUE_BYTES
 from pipeline.messages.records import Records
 
 POINT_BYTES = 16
@@ -23,23 +23,33 @@ _WORD_BYTES = len("false")  # A boolean, or the quotes round a text.
 _SMALLEST_MEMBER = len('"":0,')
 _SHORT_NAME = 24
 _LONG_NAME = f'\\\\|[^\\x00-\\x7f]|"[^"]{{{_SHORT_NAME},}}"\\s*:'
-_LARGEST_TEXT = {Origin.MSG: MAX_NAME_BYTES, Origin.METADATA: MAX_MESSAGE_BYTES}
 
 
-def growth_bytes(steps: Steps, records: Records) -> Floats:
+def growth_bytes(
+    steps: Steps,
+    records: Records,
+    messages: pa.RecordBatch | None,
+    latest_bytes: Floats | int = MAX_VALUE_BYTES,
+) -> Floats:
     """Both lists of an `if` are counted, as if a record could take both."""
     blocks = [block for block in every_block(steps) if isinstance(block, Set | Rename | Flatten)]
     if not blocks or not len(records):
         return np.zeros(len(records))
-    growth = _Growth(records, blocks)
+    growth = _Growth(records, blocks, messages, latest_bytes)
     for block in blocks:
         growth.add(block)
     return growth.total()
 
 
 class _Growth:
-    def __init__(self, records: Records, blocks: Collection[Block]) -> None:
-        self._records = records
+    def __init__(
+        self,
+        records: Records,
+        blocks: Collection[Block],
+        messages: pa.RecordBatch | None,
+        latest_bytes: Floats | int,
+    ) -> None:
+        self._records, self._messages, self._latest_bytes = records, messages, latest_bytes
         self._allowance = text_allowance(records)
         self._sizes = as_numpy(pc.binary_length(records.others.value))
         self._has_text = records.others.counts(len(records)) > 0
@@ -85,23 +95,38 @@ class _Growth:
                 if at is not None:
                     read += factor * self._size_of(block.program.slots[at])
             fixed = output.size.get(None, 0)
-            size = np.minimum(np.minimum(read + fixed, self._allowance) * output.expansion, MAX_VALUE_BYTES)
+            size = np.minimum(read + fixed, self._allowance) * output.expansion
             escaping = np.where(read > 0, MAX_ESCAPED_BYTES, output.escaping)
             self._text += size * escaping
             self._text_per_allowance = max(self._text_per_allowance, output.expansion * escaping.max())
             self._points += len(key.encode()) + _WORD_BYTES
             self._has_text[:] = True
-            largest = np.maximum(largest, np.maximum(size, _WORD_BYTES))
+            largest = np.maximum(largest, np.clip(size, _WORD_BYTES, MAX_VALUE_BYTES))
             if output.may_be_object:
                 self._copied_json += size
         self._largest = largest
 
     def _size_of(self, slot: Slot) -> Floats | int:
-        return self._largest if slot.origin is Origin.KEY else _LARGEST_TEXT.get(slot.origin, MAX_VALUE_BYTES)
+        match slot.origin:
+            case Origin.KEY:
+                return self._largest
+            case Origin.LATEST:
+                return self._latest_bytes
+            case Origin.MSG if self._messages is not None:
+                return as_numpy(
+                    pc.binary_length(self._messages[slot.name].take(self._records.message).cast(pa.string()))
+                )
+            case Origin.METADATA if self._messages is not None:
+                metadata = self._messages["metadata"]
+                before = offsets_of(as_numpy(pc.binary_length(metadata.items)))
+                return np.asarray(
+                    np.diff(before[as_numpy(metadata.offsets)])[self._records.message], np.float64
+                )
+        return MAX_NAME_BYTES if slot.origin is Origin.MSG else MAX_MESSAGE_BYTES
 
     def _flatten(self) -> None:
         """A new key's name is counted for a number too, since it may be one that no other record has."""
-        leaves = np.minimum(np.minimum(self._copied_json, self._allowance) / _SMALLEST_MEMBER, MAX_KEYS)
+        leaves = np.minimum(self._copied_json, self._allowance) / _SMALLEST_MEMBER
         self._points += leaves * (POINT_BYTES + MAX_NAME_BYTES)
         self._copied_json[:] = 0
         if self._flattened:  # An object that the record came with is taken apart only once.
@@ -115,5 +140,4 @@ class _Growth:
         path = np.minimum(self._sizes[is_object], np.where(has_long_name, np.inf, depth * _SHORT_NAME))
         parent = np.maximum(as_numpy(pc.binary_length(records.keys))[objects.key], self._longest_new_name)
         name = np.minimum(parent + path, MAX_NAME_BYTES)
-        added = np.bincount(objects.record, members * (POINT_BYTES + name), len(records))
-        self._points += np.minimum(added, MAX_KEYS * (POINT_BYTES + MAX_NAME_BYTES))
+        self._points += np.bincount(objects.record, members * (POINT_BYTES + name), len(records))

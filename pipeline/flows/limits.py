@@ -22,6 +22,8 @@ MAX_BRACKET_DEPTH = 12
 MAX_OPERATOR_DEPTH = 64
 MAX_PATTERN_CHARACTERS = 255
 MAX_PATTERN_REPEATS = 100
+MAX_SEARCH_COMPARISONS = 16 << 20
+"""A text's bytes times a pattern's width, for a text that is longer than a stored value can be."""
 
 # The bytes of text that a flow may search, build and copy for one record: so many, and so many more for each
 # byte of text and JSON that the record came with.

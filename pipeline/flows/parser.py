@@ -39,12 +39,12 @@ def parse(source: str) -> Flow:
 def parsing(source: str) -> Pausable[Flow]:
     """`parse`, in short steps."""
     yield NO_ROWS
-    root = document.read(source)
+    root = yield from document.read(source)
     fields = root.fields("steps: and a list of blocks", known=["steps"])
     if not fields:
         raise root.refusal("expected steps: and a list of blocks")
     parser = _Parser()
-    steps = parser.steps(fields["steps"], {})
+    steps = yield from parser.steps(fields["steps"], {})
     return Flow(steps, reachability(steps).saves, frozenset(parser.latest_keys), frozenset(parser.reads))
 
 
@@ -54,13 +54,15 @@ class _Parser:
         self.reads: list[Slot] = []
         self._blocks = self._expressions = self._tokens = 0
 
-    def steps(self, node: Node, outer_names: Mapping[str, str]) -> Steps:
+    def steps(self, node: Node, outer_names: Mapping[str, str]) -> Pausable[Steps]:
         names = dict(outer_names)  # A `latest` name lasts to the end of its list.
-        return tuple(
-            self._block(item, names) for item in node.items("a list of blocks, such as [save_telemetry]")
-        )
+        steps: Steps = ()
+        for item in node.items("a list of blocks, such as [save_telemetry]"):
+            yield NO_ROWS
+            steps += ((yield from self._block(item, names)),)
+        return steps
 
-    def _block(self, node: Node, names: dict[str, str]) -> Block:
+    def _block(self, node: Node, names: dict[str, str]) -> Pausable[Block]:
         self._blocks += 1
         self._check_size(node)
         name, fields = _name_and_fields(node)
@@ -68,18 +70,19 @@ class _Parser:
             return _BARE[name](name, node.path, node.line)
         head, argument, example = (name, node.path, node.line), fields[name], _EXAMPLES[name]
         match name:
-            case "filter":
-                return blocks.Filter(*head, self._program([argument], names, condition=True))
-            case "if":
-                condition = self._program([argument], names, condition=True)
-                then, otherwise = (
-                    self.steps(fields[f], names) if f in fields else () for f in ("then", "else")
-                )
-                return blocks.If(*head, condition, then, otherwise)
+            case "filter" | "if":
+                condition = yield from self._program([argument], names, condition=True)
+                verdicts = yield from condition.verdicts()
+                if name == "filter":
+                    return blocks.Filter(*head, condition, verdicts)
+                then = (yield from self.steps(fields["then"], names)) if "then" in fields else ()
+                otherwise = (yield from self.steps(fields["else"], names)) if "else" in fields else ()
+                return blocks.If(*head, condition, verdicts, then, otherwise)
             case "set":
                 entries = _entries(argument, example)
                 keys = tuple(_key(key, value) for key, value in entries.items())
-                return blocks.Set(*head, keys, self._program(list(entries.values()), names, condition=False))
+                program = yield from self._program(list(entries.values()), names, condition=False)
+                return blocks.Set(*head, keys, program)
             case "rename":
                 renamed = _entries(argument, example).items()
                 return blocks.Rename(
@@ -96,7 +99,7 @@ class _Parser:
             case _:
                 return blocks.Select(*head, _globs(argument, example), keep=name == "keep")
 
-    def _program(self, nodes: list[Node], names: Mapping[str, str], *, condition: bool) -> Program:
+    def _program(self, nodes: list[Node], names: Mapping[str, str], *, condition: bool) -> Pausable[Program]:
         compiler = Compiler(names)
         for node in nodes:
             sql = node.text("an SQL expression")
@@ -106,7 +109,8 @@ class _Parser:
             self._tokens += len(tokens)
             self._check_size(node)
             with node.blamed():
-                compiler.add(syntax.tree(tokens, sql), node.place, condition=condition)
+                yield from compiler.add(syntax.tree(tokens, sql), node.place, condition=condition)
+        yield NO_ROWS
         program = compiler.program()
         self.reads += program.slots
         self._check_size(nodes[-1])

@@ -29,8 +29,8 @@ def _ways(block: Block, *, filled: bool) -> list[Reachability]:
             return [Reachability(saves=filled)]
         case If():
             branches = {True: block.then, False: block.otherwise}
-            return [reachability(branches[verdict], filled=filled) for verdict in block.condition.verdicts()]
-        case Filter() if True not in block.condition.verdicts():
+            return [reachability(branches[verdict], filled=filled) for verdict in block.verdicts]
+        case Filter() if True not in block.verdicts:
             return []
         case Select() if block.globs.match_nothing if block.keep else block.globs.match_all:
             return [Reachability(passes=True)]

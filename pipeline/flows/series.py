@@ -1,25 +1,27 @@
 """The latest value of one key, for every device of a batch, as its records move it."""
 
 import numpy as np
+import pyarrow.compute as pc
 
 from pipeline.columns import Ints, Mask, as_numpy, offsets_of, owners, spans
 from pipeline.flows.batch import FlowInput
 from pipeline.flows.expressions import Origin, Slot
 from pipeline.flows.flow import Flow
 from pipeline.flows.work import Seen, Work
+from pipeline.messages.latest_rule import moves_latest
 
 
-class Windows:
-    """A run of records of each of some devices, laid end to end, with one extra place before each run."""
+class Runs:
+    """Consecutive records of each of some devices, laid end to end."""
 
     def __init__(self, order: Ints, devices: Ints, starts: Ints, counts: Ints) -> None:
         self.devices, self.counts = devices, counts
         self.rows = order[spans(starts, counts)]
         self.firsts = offsets_of(counts)[:-1]
-        self.window_of_row = owners(counts)
-        self.window_of_place = owners(counts + 1)
+        self.run_of_row = owners(counts)
+        # A run of n records has n + 1 places: one before each record, and one after the last.
         self.heads = self.firsts + np.arange(len(counts))
-        self.before = np.arange(len(self.rows)) + self.window_of_row
+        self.before = np.arange(len(self.rows)) + self.run_of_row
         """The place before each of `rows`."""
 
 
@@ -39,9 +41,10 @@ class Series:
         self._ts = np.concatenate([stored.ts[:devices], np.full(records, -1, np.int64)])
         self._number = np.concatenate([stored.number[:devices], np.full(records, np.nan)])
         self._json = np.empty(devices + records, object)
+        self._json_bytes = np.zeros(devices + records, np.int32)
         if stored.json.null_count < len(stored.json):
+            self._json_bytes[:devices] = as_numpy(pc.binary_length(stored.json[:devices]).fill_null(0))
             self._json[:devices] = as_numpy(stored.json[:devices])
-        self._ts_span = max(int(self._ts.max()), int(self._sent_ts.max())) + 2
 
     def offer(self, rows: Ints, work: Work, stored: Mask) -> None:
         """Take it that `work` holds these rows, and that the store keeps those that are `stored`."""
@@ -52,23 +55,28 @@ class Series:
         self._ts[candidates] = np.where(has_key & stored & self._may_move[rows], self._sent_ts[rows], -1)
         self._number[candidates] = number
         self._json[candidates] = None
+        self._json_bytes[candidates] = 0
         if len(others):
+            self._json_bytes[candidates[others.record]] = as_numpy(pc.binary_length(others.value))
             self._json[candidates[others.record]] = as_numpy(others.value)
 
-    def holders(self, windows: Windows, first: Ints) -> Ints:
-        """The candidate that is the latest at each place, given the one at the head of each window."""
-        candidates = np.empty(len(windows.window_of_place), np.int64)
-        candidates[windows.heads] = first
-        candidates[windows.before + 1] = windows.rows + self._devices
-        # Lifting each window above the one before lets one running maximum serve them all.
-        newest = np.maximum.accumulate(self._ts[candidates] + windows.window_of_place * self._ts_span)
-        moves = np.zeros(len(candidates), np.int64)
-        moved = np.flatnonzero(newest[1:] > newest[:-1]) + 1
-        moves[moved] = moved
-        return candidates[np.maximum.accumulate(moves)]
+    def holders(self, runs: Runs, first: Ints) -> Ints:
+        """The candidate that is the latest at each place, given the one at the head of each run."""
+        offered = runs.rows + self._devices
+        candidates = np.empty(len(offered) + len(first), np.int64)
+        candidates[runs.heads], candidates[runs.before + 1] = first, offered
+        moved = runs.before[moves_latest(self._ts[offered], runs.counts, self._ts[first])] + 1
+        last_move = np.zeros(len(candidates), np.int64)
+        last_move[runs.heads], last_move[moved] = runs.heads, moved
+        return candidates[np.maximum.accumulate(last_move)]
 
     def at(self, candidates: Ints) -> Seen:
-        return Seen(self._ts[candidates], self._number[candidates], self._json[candidates])
+        return Seen(
+            self._ts[candidates],
+            self._number[candidates],
+            self._json[candidates],
+            self._json_bytes[candidates],
+        )
 
     def differs(self, one: Seen, other: Seen) -> Mask:
         """Where the flow could tell them apart."""

@@ -80,7 +80,7 @@ class Tracer:
         self._deadline.check()
         rows = np.flatnonzero(reached)
         for row, values in zip(rows.tolist(), self._values(work.records().take(rows)), strict=True):
-            trace = self.records[row]
+            trace = self.records[work.rows[row]]
             step = {"block": block.name, "path": block.path, "line": block.line, "values": values}
             if work.failed[row]:
                 step.update(outcome="failed", values=None)

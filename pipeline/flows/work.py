@@ -4,7 +4,7 @@ No block moves a record. Each is given a mask of those that reach it and changes
 record that has been saved stays as it was, and a flow that changes nothing copies nothing.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,11 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pipeline.columns import Floats, Ints, Mask, as_numpy, run_starts
+from pipeline.columns import Floats, Ints, Mask, as_numpy, encoded, offsets_of, run_starts
 from pipeline.flows.batch import FlowInput
 from pipeline.flows.expressions import Cells, Origin, Pool, Program, Results, Slot
 from pipeline.flows.keys import Keys
 from pipeline.flows.limits import TEXT_ALLOWANCE_BYTES, TEXT_ALLOWANCE_FACTOR
+from pipeline.flows.pausing import Pausable
 from pipeline.flows.suggestions import shortened
 from pipeline.messages.limits import MAX_KEYS
 from pipeline.messages.points import Points
@@ -31,13 +32,14 @@ class Seen(NamedTuple):
     ts: Ints
     number: Floats
     json: NDArray[np.object_]
+    json_bytes: Ints
 
 
 class Context:
     """What all passes over one batch share."""
 
-    def __init__(self, batch: FlowInput) -> None:
-        self.keys = Keys(batch.records.keys)
+    def __init__(self, batch: FlowInput, named_keys: Collection[str]) -> None:
+        self.keys = Keys(batch.records.keys, named_keys)
         self._messages = batch.messages
         self._used = np.zeros(len(batch.messages), bool)  # The others are those of other flows.
         self._used[batch.records.message] = True
@@ -52,7 +54,8 @@ class Context:
                 )
             else:
                 texts = self._messages[slot.name].filter(self._used)
-            coded, place = texts.cast(pa.string()).dictionary_encode(), np.full(len(self._used), -1)
+            coded = texts.cast(pa.string()).dictionary_encode()
+            place: Ints = np.full(len(self._used), -1, np.int32)
             place[self._used] = as_numpy(coded.indices.fill_null(-1))
             self._pools[slot] = place, Pool.of_texts(coded.dictionary)
         place, pool = self._pools[slot]
@@ -60,7 +63,9 @@ class Context:
 
 
 class Work:
-    def __init__(self, context: Context, records: Records, latest: Mapping[str, Seen]) -> None:
+    def __init__(self, context: Context, records: Records, rows: Ints, latest: Mapping[str, Seen]) -> None:
+        self.rows = rows
+        """Each record's row in the batch."""
         self.size = len(records)
         self.keys = context.keys
         self.numbers, self.others = records.numbers, records.others
@@ -82,36 +87,48 @@ class Work:
             self.details[rows[first]] = np.broadcast_to(np.array(details, object), len(rows))[first]
             self.failed[rows] = True
 
-    def fail_keys(self, rows: Ints, keys: Ints, place: str, problem: str) -> None:
-        """Fail each row for its key. Of several keys, the first by name is blamed, whatever the batch."""
-        distinct, which = np.unique(keys, return_inverse=True)
-        details = [f"{place}: key {shortened(self.keys.name(key))!r} {problem}" for key in distinct.tolist()]
-        ordered, rank = np.unique(np.array(details, object), return_inverse=True)
-        blamed = np.full(self.size, len(ordered))
-        np.minimum.at(blamed, rows, rank[which])
-        rows = np.unique(rows)
-        self.fail(rows, ordered[blamed[rows]])
+    def fail_keys(self, rows: Ints, keys: Ints, place: str, problem: str) -> Pausable[None]:
+        """Fail each row for its key. Of several keys, the first in the order of bytes is blamed."""
+        yield self.rows
+        named = pa.table({"row": rows, "name": self.keys.names.take(keys)})
+        blamed = named.group_by("row", use_threads=False).aggregate([("name", "min")])
+        which, names = encoded(blamed["name_min"].combine_chunks())
+        yield self.rows
+        details = [f"{place}: key {shortened(name)!r} {problem}" for name in names.to_pylist()]
+        self.fail(as_numpy(blamed["row"].combine_chunks()), np.array(details, object)[which])
 
-    def fail_repeated(self, pairs: Ints, place: str) -> None:
+    def fail_repeated(self, pairs: Ints, place: str) -> Pausable[None]:
         """Fail the records with a key that stands twice in `pairs`."""
         pairs = np.sort(pairs)
         if len(repeated := pairs[~run_starts(pairs)]):
-            self.fail_keys(*np.divmod(repeated, len(self.keys)), place, "would stand twice in the record")
+            rows, keys = np.divmod(repeated, len(self.keys))
+            yield from self.fail_keys(rows, keys, place, "would stand twice in the record")
+
+    def fail_crowded(self, key_counts: Ints, place: str) -> None:
+        self.fail(
+            np.flatnonzero(key_counts > MAX_KEYS), f"{place}: the record would have over {MAX_KEYS:,} keys"
+        )
 
     def pairs(self, record: Ints, key: Ints) -> Ints:
         """One number for each record and key. It holds until a key is added."""
         return record.astype(np.int64) * len(self.keys) + key
 
-    def evaluate(self, program: Program, active: Mask, place: str) -> tuple[Ints, Results]:
+    def evaluate(self, program: Program, active: Mask, place: str) -> Pausable[tuple[Ints, Results]]:
         """The rows that were evaluated, and their results. Some of them may have failed."""
         rows = np.flatnonzero(active)
-        cells = [self._cells(slot, rows) for slot in program.slots]
+        batch_rows = self.rows if len(rows) == self.size else self.rows[rows]
+        cells: list[Cells] = []
+        for slot in program.slots:
+            if cells:
+                yield batch_rows
+            cells.append(self._cells(slot, rows))
         if program.text_work:
             self._allowance[rows] -= program.text_bytes(len(rows), cells)
             if not (within := self._allowance[rows] >= 0).all():
                 self.fail(rows[~within], f"{place}: the flow handles too much text for a record of this size")
-                rows, cells = rows[within], [column.filter(within) for column in cells]
-        results = program.evaluate(len(rows), cells)
+                rows, batch_rows = rows[within], batch_rows[within]
+                cells = [column.filter(within) for column in cells]
+        results = yield from program.evaluate(batch_rows, cells)
         self.fail(rows[results.failed], results.details)
         return rows, results
 
@@ -124,19 +141,38 @@ class Work:
     def add(self, numbers: list[Points], others: list[Points], place: str) -> None:
         self.numbers = Points.merged([self.numbers, *numbers])
         self.others = Points.merged([self.others, *others])
-        counts = self.numbers.counts(self.size) + self.others.counts(self.size)
-        self.fail(np.flatnonzero(counts > MAX_KEYS), f"{place}: the record would have over {MAX_KEYS:,} keys")
+        self.fail_crowded(self.numbers.counts(self.size) + self.others.counts(self.size), place)
 
     def pivot(self, key: str) -> tuple[Floats, Points]:
         """A key's number in each record (else NaN), and its other values."""
-        code = self.keys.find(key)
+        (code,) = self.keys.codes([key])
         number = np.full(self.size, np.nan)
         found = np.flatnonzero(self.numbers.key == code)
         number[self.numbers.record[found]] = as_numpy(self.numbers.value)[found]
         return number, self.others.filter(self.others.key == code)
 
     def records(self) -> Records:
-        return replace(self._sent, keys=self.keys.names(), numbers=self.numbers, others=self.others)
+        return replace(self._sent, keys=self.keys.names, numbers=self.numbers, others=self.others)
+
+    def between(self, part: slice) -> "Work":
+        """A pass of its own for some of the records, before any block has run."""
+        if part.stop - part.start == self.size:
+            return self
+        latest = {key: Seen._make(column[part] for column in seen) for key, seen in self.latest.items()}
+        return Work(self._context, self._sent.between(part.start, part.stop), self.rows[part], latest)
+
+    def gather(self, parts: Sequence["Work"], *, with_points: bool) -> Pausable[None]:
+        """Take the results of the passes that `between` gave, which cover all the records in order."""
+        starts = offsets_of(np.array([part.size for part in parts]))
+        for start, part in zip(starts.tolist(), parts, strict=False):
+            yield part.rows
+            self.saved_as[start : start + part.size] = part.saved_as
+            self.skipped[start : start + part.size] = part.skipped
+            if len(failed := np.flatnonzero(part.failed)):
+                self.fail(start + failed, part.details[failed])
+        if with_points:
+            self.numbers = yield from _joined([part.numbers for part in parts], starts, self.rows)
+            self.others = yield from _joined([part.others for part in parts], starts, self.rows)
 
     def _cells(self, slot: Slot, rows: Ints) -> Cells:
         match slot:
@@ -158,6 +194,17 @@ class Work:
     @cached_property
     def _allowance(self) -> Floats:
         return text_allowance(self._sent)
+
+
+def _joined(parts: Sequence[Points], starts: Ints, rows: Ints) -> Pausable[Points]:
+    offsets = offsets_of(np.array(list(map(len, parts))))
+    record, key = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int64)
+    for at, part in enumerate(parts):
+        yield rows[starts[at] : starts[at + 1]]
+        record[offsets[at] : offsets[at + 1]] = part.record + starts[at]
+        key[offsets[at] : offsets[at + 1]] = part.key
+    yield rows
+    return Points(record, key, pa.concat_arrays([part.value for part in parts]))
 
 
 def text_allowance(records: Records) -> Floats:

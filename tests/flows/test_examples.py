@@ -33,11 +33,31 @@ def test_deadband_passes_late_readings_and_other_keys():
     assert saved(outcomes) == [{"temperature": 20}, {"door": True}, {"temperature": 20}]
 
 
-def test_meter_computes_nothing_for_a_first_late_or_reset_reading():
+def test_meter_computes_nothing_for_a_first_or_late_reading_or_a_correction():
     sent = [(0, 100.1), (20, 100.4), (10, 100.2), (20, 100.5), (30, 101), (40, 2), (50, 3)]
     outcomes = example("meter").send([Reading({"energy_kwh": kwh}, T0 + ms) for ms, kwh in sent])
     assert [each["energy_kwh"] for each in saved(outcomes)] == [kwh for _, kwh in sent]
-    assert [each.get("consumption_kwh") for each in saved(outcomes)] == [None, 0.3, None, None, 0.6, None, 1]
+    assert [each.get("consumption_kwh") for each in saved(outcomes)] == [None, 0.3, None, None, 0.6, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("totals", "used"),
+    [
+        ([1000, 0, 1020], 20),
+        ([18000, 18001, 0, 18002], 2),
+        ([100, 110, 3, 8], 18),
+        ([100, 0, 0, 3, 8], 8),
+        ([100, 99, 101], 1),
+        ([0, 0, 5], 5),
+        (["starting", 5, 7], 2),
+    ],
+)
+def test_meter_passes_over_zeros_and_counts_on_after_a_reset(totals, used):
+    readings = series(*({"energy_kwh": each} for each in totals))
+    together, meter = saved(example("meter").send(readings)), example("meter")
+    assert together == [meter.send([each])[0].values for each in readings]
+    assert sum(each.get("consumption_kwh", 0) for each in together) == used
+    assert [each.get("energy_kwh", each.get("energy_kwh_glitch")) for each in together] == totals
 
 
 def test_a_resend_through_the_meter_is_a_duplicate():

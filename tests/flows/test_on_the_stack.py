@@ -179,6 +179,7 @@ def test_a_test_run_sees_the_stored_latest_values_and_changes_nothing(stack, ten
         ("if", "else"),
         ("latest", "passed"),
         ("if", "then"),
+        ("if", "else"),
         ("set", "passed"),
         ("save_telemetry", "saved"),
     ]
@@ -186,7 +187,7 @@ def test_a_test_run_sees_the_stored_latest_values_and_changes_nothing(stack, ten
     assert fresh["values"] == {"energy_kwh": 12.5, "consumption_kwh": 2.5}
     assert [each["dropped"] for each in (resent, fresh, repeated)] == ["duplicate", None, "duplicate"]
     assert broken["saved_as"] is None
-    assert "line 7" in broken["error"]
+    assert "line 16" in broken["error"]
     stack.drain()
     assert [sorted(tenant.rows(view), key=repr) for view in views] == before
 

@@ -221,5 +221,5 @@ def _prefers_json(accept: str) -> bool:
 
 def _as_json(source: str) -> str:
     """As the parser reads it: every scalar is text."""
-    document.read(source)  # It names the fault in a saved flow that this release cannot read.
+    flows.finished(document.read(source))  # It names the fault, if this release cannot read the text.
     return json.dumps(yaml.load(source, yaml.BaseLoader))

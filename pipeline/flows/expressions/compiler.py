@@ -5,6 +5,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -20,6 +21,7 @@ from pipeline.flows.expressions.functions import FUNCTIONS, of_two_numbers
 from pipeline.flows.expressions.names import Names
 from pipeline.flows.expressions.program import MAX_ESCAPED_BYTES, Output, Program
 from pipeline.flows.expressions.values import Plan, Value, boolean, either, number
+from pipeline.flows.pausing import NO_ROWS, Pausable
 from pipeline.flows.suggestions import shortened, suggest
 from pipeline.messages.limits import MAX_EXACT_INTEGER
 
@@ -32,7 +34,7 @@ def _comparison(compare: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> functions.Fun
 
 def _like(plan: Plan, text: Value, pattern: Value, *, ignore_case: bool) -> Value:
     regex = patterns.of_like(functions.constant_text(pattern, empty=True), ignore_case=ignore_case)
-    return boolean(plan.need(text, Type.TEXT).str.contains(regex))
+    return boolean(plan.search(text, regex, patterns.contains))
 
 
 _BINARY: dict[type[exp.Expr], functions.Function] = {
@@ -79,7 +81,14 @@ class Compiler:
         self._names = Names(latest_names)
         self._outputs: list[tuple[Value, Output]] = []
 
-    def add(self, tree: exp.Expr, place: str, *, condition: bool) -> None:
+    def add(self, tree: exp.Expr, place: str, *, condition: bool) -> Pausable[None]:
+        for call in tree.find_all(exp.Anonymous):
+            if call.name.lower().startswith("regexp_") and len(call.expressions) > 1:
+                # Checking a pattern is slow, so each has a step. A refusal comes again below, in its order.
+                yield NO_ROWS
+                with suppress(Refused):
+                    patterns.checked(call.expressions[1].unnest().name)
+        yield NO_ROWS
         self._plan.place = place
         value = boolean(self._truth(tree).fill_null(False)) if condition else self._value(tree)
         self._plan.spend(value.size)

@@ -126,12 +126,14 @@ def joined(plan: Plan, values: list[Value], *, skip_nulls: bool) -> Value:
 
 
 def _regexp_like(plan: Plan, text_: Value, pattern: Value) -> Value:
-    return boolean(plan.need(text_, Type.TEXT).str.contains(patterns.checked(constant_text(pattern))))
+    return boolean(plan.search(text_, patterns.checked(constant_text(pattern)), patterns.contains))
 
 
 def _regexp_extract(plan: Plan, text_: Value, pattern: Value, group: Value | None = None) -> Value:
     regex, index = patterns.checked(constant_text(pattern)), _constant_integer(group, 0, 9) if group else 0
-    return text(plan.need(text_, Type.TEXT).str.extract(regex, index), text_.size)
+    # Each group's place is copied at each place in the pattern.
+    regex = regex._replace(width=regex.width * (1 + regex.text.count("(") // 16))
+    return text(plan.search(text_, regex, lambda each, written: each.str.extract(written, index)), text_.size)
 
 
 def _json_extract_string(plan: Plan, json: Value, path: Value) -> Value:

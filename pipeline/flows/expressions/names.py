@@ -19,10 +19,16 @@ class Names:
 
     def __init__(self, latest_names: Mapping[str, str]) -> None:
         self.slots: dict[Slot, int] = {}
+        self._values: dict[Slot, Value] = {}
         self._latest_names = latest_names
 
     def value(self, node: exp.Column | exp.Dot) -> Value:
         slot = self._slot(node)
+        if slot not in self._values:
+            self._values[slot] = self._new_value(slot)
+        return self._values[slot]
+
+    def _new_value(self, slot: Slot) -> Value:
         index = self.slots.setdefault(slot, len(self.slots))
         tag, digits, letters = (pl.col(f"{index}.{part}") for part in ("type", "number", "text"))
         if slot.origin is Origin.LATEST_TS or slot == (Origin.MSG, "ts"):

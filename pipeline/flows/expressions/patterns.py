@@ -1,6 +1,8 @@
 """Patterns for Polars' regular expressions, which never backtrack but do unroll counted repeats."""
 
 import re
+from functools import lru_cache
+from typing import NamedTuple
 
 import polars as pl
 
@@ -10,17 +12,31 @@ from pipeline.flows.suggestions import shortened
 
 _ESCAPE = re.compile(r"\\[pPx]\{\w+\}|\\.", re.DOTALL)
 _REPEATED_CHARACTER = re.compile(r"(?<![)}?*+\s])\{([0-9]+,)?([0-9]+),?\}")
+_UNICODE_CLASS = re.compile(r"\\(?:[wW]|[pP](?:\{\w+\}|[A-Za-z]))")
 
 
-def of_like(pattern: str, *, ignore_case: bool) -> str:
+class Pattern(NamedTuple):
+    text: str
+    width: int
+    """The most places in it that one character of a text is compared with."""
+    for_ascii: str | None = None
+    """It matches the same ASCII texts. `\\w{99}` takes 50 ms to compile for all of Unicode, and 1 ms so."""
+
+
+def contains(text: pl.Expr, regex: str) -> pl.Expr:
+    return text.str.contains(regex)
+
+
+def of_like(pattern: str, *, ignore_case: bool) -> Pattern:
     _check_length(pattern)
     wildcards = {"%": ".*", "_": "."}
     parts = re.findall(r"\\.|.", pattern, re.DOTALL)
     body = "".join(wildcards.get(part) or pl.escape_regex(part[-1]) for part in parts)
-    return f"(?s{'i' * ignore_case})^{body}$"
+    return Pattern(f"(?s{'i' * ignore_case})^{body}$", 1 + len(pattern.partition("%")[2]))
 
 
-def checked(regex: str) -> str:
+@lru_cache(4096)
+def checked(regex: str) -> Pattern:
     _check_length(regex)
     plain = _ESCAPE.sub("x", regex)
     counts = [int(most) for _, most in _REPEATED_CHARACTER.findall(plain)]
@@ -35,7 +51,13 @@ def checked(regex: str) -> str:
         raise Refused(
             f"bad regular expression {shortened(regex)!r}: check its brackets, and use no look-around or \\1"
         ) from None
-    return regex
+    narrowed = re.sub(
+        rf"({_UNICODE_CLASS.pattern})|\\.",
+        lambda found: f"[{found[0]}&&[:ascii:]]" if found[1] else found[0],
+        regex,
+        flags=re.DOTALL,
+    )
+    return Pattern(regex, 1 + len(plain) + sum(counts), narrowed if narrowed != regex else None)
 
 
 def _check_length(pattern: str) -> None:

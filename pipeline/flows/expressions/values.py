@@ -1,13 +1,16 @@
 """Values of an expression as Polars expressions, and the plan that gathers what they need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import polars as pl
 
 from pipeline.errors import Refused
 from pipeline.flows.expressions.cells import Type
+from pipeline.flows.expressions.patterns import Pattern
+from pipeline.flows.limits import MAX_SEARCH_COMPARISONS
+from pipeline.messages.limits import MAX_VALUE_BYTES
 
 Size: TypeAlias = Mapping[int | None, float]
 """A bound on bytes of text: a factor for the size of each slot, and a constant under None."""
@@ -31,7 +34,7 @@ class Value:
     sql: str = ""
 
     def part(self, wanted: Type) -> pl.Expr:
-        return self.parts.get(wanted, pl.lit(None, _DTYPES[wanted]))
+        return self.parts[wanted] if wanted in self.parts else pl.lit(None, _DTYPES[wanted])
 
     def has(self, wanted: Type) -> pl.Expr:
         return self.part(wanted).is_not_null() if self.tag is None else self.tag == int(wanted)
@@ -74,13 +77,23 @@ def largest(*sizes: Size) -> Size:
     return {slot: max(size.get(slot, 0) for size in sizes) for each in sizes for slot in each}
 
 
+class Search(NamedTuple):
+    """A column that a pattern makes from the column `text`."""
+
+    text: str
+    result: pl.Expr
+    result_for_ascii: pl.Expr | None
+
+
 class Plan:
     """What a block's expressions need besides their results: shared columns, failures and a bound on text."""
 
     def __init__(self) -> None:
-        self.stages: list[list[pl.Expr]] = []
+        self.stages: list[list[pl.Expr | Search]] = []
         self.failures: list[tuple[pl.Expr, str]] = []
         self.text_work: Size = {}
+        self.search_work: Size = {}
+        """A bound on the comparisons that any one pattern makes."""
         self.place = ""
         self._stage_of: dict[str, int] = {}
 
@@ -91,12 +104,31 @@ class Plan:
         """
         if len(expression.meta.serialize()) <= _MAX_REPEATED_BYTES:
             return expression
-        stage = 1 + max((self._stage_of.get(name, -1) for name in expression.meta.root_names()), default=-1)
+        return pl.col(self._column(expression.meta.root_names(), expression.alias))
+
+    def search(self, value: Value, pattern: Pattern, use: Callable[[pl.Expr, str], pl.Expr]) -> pl.Expr:
+        """Each search is a step of its own. It cannot be paused, so the size of its text is limited."""
+        whole = self.shared(self.need(value, Type.TEXT))
+        most_bytes = max(MAX_VALUE_BYTES, MAX_SEARCH_COMPARISONS // pattern.width)
+        fits = whole.str.len_bytes() <= most_bytes
+        self.fail(~fits, f"{value.sql} is over {most_bytes >> 10} KiB, which is too long for this pattern")
+        self.search_work = largest(self.search_work, total(value.size, factor=pattern.width))
+        text_ = self._column(whole.meta.root_names(), pl.when(fits).then(whole).alias)
+
+        def search(name: str) -> Search:
+            for_ascii = use(pl.col(text_), pattern.for_ascii).alias(name) if pattern.for_ascii else None
+            return Search(text_, use(pl.col(text_), pattern.text).alias(name), for_ascii)
+
+        return pl.col(self._column([text_], search))
+
+    def _column(self, reads: Sequence[str], named: Callable[[str], pl.Expr | Search]) -> str:
+        """Add a column to the first stage that has all that it reads, and give its name."""
+        stage = 1 + max((self._stage_of.get(name, -1) for name in reads), default=-1)
         name = f"shared {len(self._stage_of)}"
         self._stage_of[name] = stage
         self.stages += [[] for _ in range(len(self.stages), stage + 1)]
-        self.stages[stage].append(expression.alias(name))
-        return pl.col(name)
+        self.stages[stage].append(named(name))
+        return name
 
     def guard(self, failures: range, reached: pl.Expr) -> None:
         """Let these failures count only in the rows that reach their part of the expression."""
