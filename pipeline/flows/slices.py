@@ -16,7 +16,7 @@ from pipeline.messages.records import Records
 _SLICE_BYTES = 20 << 20
 _SLICE_RECORDS, _SLICE_RECORDS_WITH_FLATTEN = 1 << 17, 1 << 15
 _READ_BYTES = 8  # What each name that a block reads adds to a record's weight.
-_GROWTH_RECORDS, _GROWTH_TEXT_BYTES = 1 << 17, 4 << 20
+_WEIGHING_A_STEP = 4 << 20  # Bytes of text, plus one for each record and each name that is read or set.
 
 
 class Slices:
@@ -31,6 +31,7 @@ class Slices:
         programs = [block.condition for block in blocks if isinstance(block, Filter)]
         programs += [block.program for block in blocks if isinstance(block, Set)]
         self._read_bytes = _READ_BYTES * max((len(program.slots) for program in programs), default=0)
+        self._names = 1 + sum(len(program.slots) + len(program.outputs) for program in programs)
         self._context = Context(batch, flow.named_keys)
         self._weights: Floats | None = None
 
@@ -70,7 +71,7 @@ class Slices:
         if self._changes_points:
             text = text_bytes(records)
             weights += self._point_bytes * records.counts() + text
-            for part in pieces(text + _GROWTH_TEXT_BYTES / _GROWTH_RECORDS, _GROWTH_TEXT_BYTES):
+            for part in pieces(text + self._names, _WEIGHING_A_STEP):
                 yield rows[part]
                 some = records if len(rows[part]) == len(rows) else records.between(part.start, part.stop)
                 weights[part] += growth_bytes(self._steps, some, self._batch.messages, latest_bytes[part])

@@ -27,7 +27,7 @@ _NUMBERS = [*_WHOLE, *_FRACTIONS, Shape.CODE]
 _JOINED_UNIT = re.compile(r"[-+−]?[0-9]+(?:[.,][0-9]+)?(?:[^\W\d_]|[/℃℉]){1,8}")
 
 
-class _Fate(IntEnum):
+class _Treatment(IntEnum):
     TEXT = 0
     SKIP = 1
     BOOLEAN = 2
@@ -53,7 +53,7 @@ class CellTypes:
         self._counts = np.zeros((0, _SHAPES), np.int64)
         self._examples: dict[tuple[int, int], tuple[int, str]] = {}
         self._units: dict[int, set[str]] = {}
-        self._fates = np.zeros((0, _SHAPES), np.uint8)
+        self._treatments = np.zeros((0, _SHAPES), np.uint8)
 
     def survey(self, points: Points, line: Ints, keys: int) -> Cells:
         cells = points.value.dictionary_encode()
@@ -94,32 +94,32 @@ class CellTypes:
         typed[list(as_text)] = False
         comma = self._has_decimal_comma(counts * numeric[:, None], names)
 
-        fates = np.full(counts.shape, _Fate.TEXT, np.uint8)
-        for keys, foreign, fate in (
-            (~comma, _BY_COMMA, _Fate.WITH_POINT),
-            (comma, _BY_POINT, _Fate.WITH_COMMA),
+        treatments = np.full(counts.shape, _Treatment.TEXT, np.uint8)
+        for keys, foreign, treatment in (
+            (~comma, _BY_COMMA, _Treatment.WITH_POINT),
+            (comma, _BY_POINT, _Treatment.WITH_COMMA),
         ):
-            fates[np.ix_(numeric & keys, np.setdiff1d(_NUMBERS, foreign))] = fate
-        fates[numeric, Shape.LONG_INTEGER] = _Fate.EXACT
-        fates[typed, Shape.BOOLEAN] = _Fate.BOOLEAN
-        fates[typed, Shape.PLACEHOLDER] = _Fate.SKIP
-        fates[:, Shape.NOTHING] = _Fate.SKIP
-        self._fates = np.hstack([fates, np.where(has_unit[:, None], fates, _Fate.TEXT)])
+            treatments[np.ix_(numeric & keys, np.setdiff1d(_NUMBERS, foreign))] = treatment
+        treatments[numeric, Shape.LONG_INTEGER] = _Treatment.EXACT
+        treatments[typed, Shape.BOOLEAN] = _Treatment.BOOLEAN
+        treatments[typed, Shape.PLACEHOLDER] = _Treatment.SKIP
+        treatments[:, Shape.NOTHING] = _Treatment.SKIP
+        self._treatments = np.hstack([treatments, np.where(has_unit[:, None], treatments, _Treatment.TEXT)])
         return [*self._number_notes(names), *self._text_notes(names, typed, as_text)]
 
     def convert(self, cells: Cells, values: Values) -> None:
-        fate = self._fates.take(
+        treatment = self._treatments.take(
             cells.points.key * _SHAPES + cells.shape.take(as_numpy(cells.points.value.indices))
         )
-        for each in np.flatnonzero(np.bincount(fate)).tolist():
-            points = cells.points.filter(fate == each)
-            if each == _Fate.SKIP:
+        for each in np.flatnonzero(np.bincount(treatment)).tolist():
+            points = cells.points.filter(treatment == each)
+            if each == _Treatment.SKIP:
                 values.skipped += len(points)
                 continue
             code, is_used = as_numpy(points.value.indices), np.zeros(len(cells.shape), bool)
             is_used[code] = True
             converted = _converted(pl.Series(points.value.dictionary.filter(is_used)), each)
-            add = values.add_json if each == _Fate.EXACT else values.add
+            add = values.add_json if each == _Treatment.EXACT else values.add
             add(points.with_values(converted.take((np.cumsum(is_used) - 1).take(code))))
 
     def _has_decimal_comma(self, counts: Ints, names: Sequence[str]) -> Mask:
@@ -141,22 +141,22 @@ class CellTypes:
     def _number_notes(self, names: Sequence[str]) -> Iterator[str]:
         seen = self._counts > 0
         marked = np.isin(np.arange(_SHAPES), _with_units([*_BY_COMMA, *_BY_EITHER]))
-        if keys := _rows_with(seen & marked & (self._fates == _Fate.WITH_COMMA)):
+        if keys := _rows_with(seen & marked & (self._treatments == _Treatment.WITH_COMMA)):
             yield f"Numbers have a decimal comma in {listed([names[key] for key in keys])}."
-        points = seen & (self._fates == _Fate.WITH_POINT)
+        points = seen & (self._treatments == _Treatment.WITH_POINT)
         unproven = not self._options.decimal and not points[:, _with_units(_BY_POINT)].any()
         doubtful = _with_units([Shape.POINT_OR_THOUSANDS])
         if unproven and (keys := _rows_with(points[:, doubtful])):
             example = self._example(keys[0], doubtful)
             yield f"The point in {example} is taken for a decimal point: see --decimal."
-        for key in _rows_with((seen & (self._fates >= _Fate.WITH_POINT))[:, WITH_UNIT:]):
+        for key in _rows_with((seen & (self._treatments >= _Treatment.WITH_POINT))[:, WITH_UNIT:]):
             yield f"{names[key]!r}: the unit {min(self._units[key])!r} is left off each number."
-        for key in _rows_with((seen & (self._fates == _Fate.SKIP))[:, [Shape.PLACEHOLDER]]):
+        for key in _rows_with((seen & (self._treatments == _Treatment.SKIP))[:, [Shape.PLACEHOLDER]]):
             count, example = self._counts[key, Shape.PLACEHOLDER], self._example(key, [Shape.PLACEHOLDER])
             yield f"{names[key]!r} has no value in {count:,} of its cells, such as {example}."
 
     def _text_notes(self, names: Sequence[str], typed: Mask, asked: set[int]) -> Iterator[str]:
-        text = (self._fates == _Fate.TEXT) & (self._counts > 0)
+        text = (self._treatments == _Treatment.TEXT) & (self._counts > 0)
         for key in _rows_with(text & typed[:, None]):
             count, example = (
                 self._counts[key, text[key]].sum(),
@@ -199,14 +199,14 @@ def _is_numeric(counts: Ints, words: Ints) -> Mask:
     return numeric
 
 
-def _converted(text: pl.Series, fate: int) -> pa.Array:
-    if fate == _Fate.BOOLEAN:
+def _converted(text: pl.Series, treatment: int) -> pa.Array:
+    if treatment == _Treatment.BOOLEAN:
         return (text.str.len_bytes() == len("true")).to_arrow()
-    if fate == _Fate.TEXT:
+    if treatment == _Treatment.TEXT:
         return text.to_arrow().cast(pa.string())
-    if fate == _Fate.EXACT:
+    if treatment == _Treatment.EXACT:
         return respelled(text).str.replace(UNIT, "").to_arrow().cast(pa.string())
-    return _numbers(respelled(text), comma=fate == _Fate.WITH_COMMA)
+    return _numbers(respelled(text), comma=treatment == _Treatment.WITH_COMMA)
 
 
 def _numbers(text: pl.Series, comma: bool) -> pa.Array:

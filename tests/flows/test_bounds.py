@@ -77,6 +77,7 @@ def test_the_bound_is_small_for_ordinary_flows():
 def test_the_smallest_steps_change_no_result(monkeypatch):
     for name, value in {
         "slices._SLICE_BYTES": 1500,
+        "slices._WEIGHING_A_STEP": 200,
         "expressions.program._STEP_BYTES": 1500,
         "expressions.program._STEP_NS": 50_000,
         "expressions.program._FAILURES_A_COLUMN": 2,

@@ -1,6 +1,7 @@
 """Flows saved over HTTP, run by a real worker."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import httpx
@@ -187,7 +188,7 @@ def test_a_test_run_sees_the_stored_latest_values_and_changes_nothing(stack, ten
     assert fresh["values"] == {"energy_kwh": 12.5, "consumption_kwh": 2.5}
     assert [each["dropped"] for each in (resent, fresh, repeated)] == ["duplicate", None, "duplicate"]
     assert broken["saved_as"] is None
-    assert "line 16" in broken["error"]
+    assert "line 17" in broken["error"]
     stack.drain()
     assert [sorted(tenant.rows(view), key=repr) for view in views] == before
 
@@ -224,6 +225,17 @@ def test_a_bad_test_run_names_its_cause(tenant, body, cause):
     answer = tenant.trial(**body)
     assert answer.is_client_error
     assert cause in answer.json()["error"]["message"]
+
+
+def test_one_organisations_test_runs_leave_room_for_saves_and_for_others(stack, api, tenant):
+    slow = {"steps": [{"set": {f"r{at}": f"pow(a, a / {at})" for at in range(40)}}]}
+    with Tenant(stack, new_org(api)) as other, ThreadPoolExecutor(40) as pool:
+        runs = [pool.submit(tenant.trial, flow=slow, payload={"a": 1}) for _ in range(40)]
+        refused = next(run.result() for run in as_completed(runs) if run.result().status_code == 503)
+        assert tenant.org in refused.json()["error"]["message"]
+        assert other.save(marking(1))["version"] == tenant.save(marking(1))["version"] == 1
+        assert other.trial(payload={"a": 1}).is_success
+    assert {run.result().status_code for run in runs} == {200, 503}
 
 
 def test_versions_are_listed_read_and_restored(tenant):

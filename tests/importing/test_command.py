@@ -129,11 +129,9 @@ def test_a_store_that_is_down_means_nothing_sent(deployment):
 def test_an_export_of_rollups_is_refused_at_every_level_and_in_every_format(stack, api, tmp_path):
     stack.send([("rolled up", START, {"v": 1.5})])
     for level, form in product(["minute", "hour", "day"], ["csv", "jsonl", "parquet"]):
-        query = {"resolution": level, "format": form}
+        query = {"device": "rolled up", "resolution": level, "format": form}
         path = tmp_path / f"{level}.{form}"
-        path.write_bytes(
-            api.get("/orgs/default/devices/rolled up/export", params=query).raise_for_status().content
-        )
+        path.write_bytes(api.get("/orgs/default/export", params=query).raise_for_status().content)
         with pytest.raises(Refused, match="export of rollups"):
             read(path)
         assert read(path, key_column="key", value_column="avg").values == [{"v": 1.5}]
