@@ -227,15 +227,18 @@ def test_a_bad_test_run_names_its_cause(tenant, body, cause):
     assert cause in answer.json()["error"]["message"]
 
 
-def test_one_organisations_test_runs_leave_room_for_saves_and_for_others(stack, api, tenant):
-    slow = {"steps": [{"set": {f"r{at}": f"pow(a, a / {at})" for at in range(40)}}]}
-    with Tenant(stack, new_org(api)) as other, ThreadPoolExecutor(40) as pool:
-        runs = [pool.submit(tenant.trial, flow=slow, payload={"a": 1}) for _ in range(40)]
-        refused = next(run.result() for run in as_completed(runs) if run.result().status_code == 503)
-        assert tenant.org in refused.json()["error"]["message"]
-        assert other.save(marking(1))["version"] == tenant.save(marking(1))["version"] == 1
+def test_one_organisations_test_runs_keep_no_other_waiting(stack, api, tenant):
+    def slow_run(number):  # Each of these patterns takes long to check.
+        entries = {f"r{at}": f"regexp_like(s, '\\w{{99}}{number}-{at}')" for at in range(6)}
+        return tenant.trial(flow={"steps": [{"set": entries}]}, payload={"a": 1})
+
+    with Tenant(stack, new_org(api)) as other, ThreadPoolExecutor(16) as pool:
+        runs = [pool.submit(slow_run, number) for number in range(16)]
+        next(as_completed(runs))
+        assert other.save(marking(1))["version"] == 1
         assert other.trial(payload={"a": 1}).is_success
-    assert {run.result().status_code for run in runs} == {200, 503}
+        assert not all(run.done() for run in runs)
+    assert all(run.result().is_success for run in runs)
 
 
 def test_versions_are_listed_read_and_restored(tenant):

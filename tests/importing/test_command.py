@@ -131,7 +131,7 @@ def test_an_export_of_rollups_is_refused_at_every_level_and_in_every_format(stac
     for level, form in product(["minute", "hour", "day"], ["csv", "jsonl", "parquet"]):
         query = {"device": "rolled up", "resolution": level, "format": form}
         path = tmp_path / f"{level}.{form}"
-        path.write_bytes(api.get("/orgs/default/export", params=query).raise_for_status().content)
+        path.write_bytes(api.get("/orgs/default/history", params=query).raise_for_status().content)
         with pytest.raises(Refused, match="export of rollups"):
             read(path)
         assert read(path, key_column="key", value_column="avg").values == [{"v": 1.5}]
