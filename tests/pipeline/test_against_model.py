@@ -47,10 +47,9 @@ def test_the_first_keys_to_arrive_get_the_last_ids(kafka_server, clickhouse_serv
         for count in range(1, 30):
             ledger.send(Traffic(count, plans, keys=[f"k{count}", f"k{count // 2}"]).messages(20))
         deployment.start_worker(batch_messages=100)
-        for name, org in ledger.check().orgs.items():
-            if name in plans:
-                refused = [first for key, first in org.wanted_keys.items() if key not in org.keys]
-                assert max(map(org.wanted_keys.get, org.keys)) <= min(refused)
+        for org in map(ledger.check().orgs.get, plans):
+            refused = [first for key, first in org.wanted_keys.items() if key not in org.keys]
+            assert max(map(org.wanted_keys.get, org.keys)) <= min(refused)
 
 
 @pytest.mark.parametrize(

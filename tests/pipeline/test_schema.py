@@ -6,7 +6,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from pipeline.clock import DAY_MS, now_ms
 from pipeline.ingest.fleet import Fleet
-from tests.support.deployment import eventually
+from tests.support.deployment import Deployment, eventually
 
 VIEWS = {
     "messages": "org device ts numbers others fingerprint",
@@ -46,8 +46,16 @@ def test_filters_reach_the_index(filled, view):
         assert rows_to_read("ts < now() - INTERVAL 10 DAY") == 0
 
 
-def test_a_large_batch_makes_one_part_in_each_table(deployment):
+@pytest.fixture
+def one_partition(kafka_server, clickhouse_server, tmp_path):
+    """A worker's first fetch then brings all that waits. With several, it may come back with only some."""
+    with Deployment(kafka_server, clickhouse_server, tmp_path, partitions=1) as deployment:
+        yield deployment
+
+
+def test_a_large_batch_makes_one_part_in_each_table(one_partition):
     """A repair relies on it. ClickHouse would start a new part after about a million rows."""
+    deployment = one_partition
     tables, values, ts = (
         ("raw", "minutes", "hours", "days"),
         {f"{key:x}": 1.0 for key in range(200)},
