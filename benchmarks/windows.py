@@ -9,7 +9,7 @@ import psutil
 from benchmarks.harness import publish
 from pipeline.clock import SECOND_MS, now_ms
 from pipeline.ingest.fleet import Fleet
-from pipeline.state.memory import Memory, Strands
+from pipeline.state.memory import Memory, PointRuns
 from tests.support.deployment import Deployment, eventually
 
 SERIES = 1_000_000
@@ -73,5 +73,5 @@ def _add_round(memory: Memory, devices: range, ts: int) -> None:
     slots, _ = memory.slots(names, np.zeros(len(names), np.int64))
     reading, key = np.divmod(np.arange(len(names) * _KEYS), _KEYS)
     memory.windows.add(
-        memory.events(slots, np.full(len(names), ts), Strands.singles(reading, key + 1), reading * 0.5), ts
+        memory.events(slots, np.full(len(names), ts), PointRuns.singles(reading, key + 1), reading * 0.5), ts
     )

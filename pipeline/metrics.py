@@ -64,12 +64,17 @@ lag_seconds = _gauge(
     "lag_seconds", "How long ago the oldest uncommitted message arrived, at most.", "partition"
 )
 orgs_behind = _gauge(
-    "organisations_behind", "Organisations whose flows are too slow to keep up with the others."
+    "organisations_behind", "Organisations whose messages need too much time or memory to keep up."
 )
 insert_duration = _histogram("insert_duration_seconds", "Time to write and commit a batch in ClickHouse.")
 stage_duration = _histogram("stage_duration_seconds", "Time that a batch spends in each stage.", "stage")
 store_delay = _histogram(
     "store_delay_seconds", "From arrival to commit, for each batch's oldest message.", buckets=_DELAY_SECONDS
+)
+table_bytes = _gauge("table_bytes", "About how much memory latest values and windows take.")
+table_evictions = _counter(
+    "table_evictions",
+    "Times that an organisation was dropped from memory for room. ClickHouse then answers for it.",
 )
 window_events = _gauge("window_events", "Recent events held in memory.")
 window_series = _gauge("window_series", "Series that have a recent event in memory.")

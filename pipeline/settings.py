@@ -74,6 +74,10 @@ class Settings(BaseSettings):
     flow_seconds: PositiveFloat = Field(
         0.5, description="How long a batch waits for one organisation's flows before it goes on without them."
     )
+    table_megabytes: PositiveInt = Field(
+        2048,
+        description="The most memory that a worker's latest values and windows may take.",
+    )
     session_seconds: PositiveInt = Field(10, description="Silence after which a worker loses its partitions.")
     worker_host: str = Field("127.0.0.1", description="Where a worker listens, and how the API reaches it.")
     worker_port: int = Field(0, ge=0, le=65535, description="A worker's HTTP port; 0 takes a free one.")

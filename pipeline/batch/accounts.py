@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -9,8 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.batch.admission import Admitted
-from pipeline.batch.decoded_batch import DecodedBatch
-from pipeline.batch.senders import Senders
 from pipeline.clock import DAY_MS
 from pipeline.columns import Ints, Mask, as_numpy, grouped
 from pipeline.messages.avro.wire import RECEIPT_KEY
@@ -29,10 +28,20 @@ class Tally:
     refused: Ints
 
 
-def seen_rows(inbox: DecodedBatch, senders: Senders, admitted: Admitted, online_ms: int) -> pa.RecordBatch:
-    present = admitted.accepted & ~admitted.erased
+def counted(admitted: Admitted) -> Mask:
+    """The messages that add to their organisation's message counter."""
+    return admitted.accepted & ~admitted.batch.replayed
+
+
+def arrival_rows(admitted: Admitted, online_ms: int) -> list[pa.RecordBatch]:
+    """What holds of a message whatever its flow does: its device is online, and it is counted."""
+    return [_seen_rows(admitted, online_ms), usage_rows(admitted, "messages", counted(admitted))]
+
+
+def _seen_rows(admitted: Admitted, online_ms: int) -> pa.RecordBatch:
+    batch, senders, present = admitted.batch, admitted.senders, admitted.accepted & ~admitted.erased
     last_seen = np.full(len(senders), -1)
-    np.maximum.at(last_seen, senders.of_message[present], inbox.arrival_ms[present])
+    np.maximum.at(last_seen, senders.of_message[present], batch.arrival_ms[present])
     devices = np.flatnonzero(last_seen >= 0)
     times = {"arrived_at": last_seen[devices], "ts": last_seen[devices] + online_ms}
     return journal_rows(
@@ -40,38 +49,37 @@ def seen_rows(inbox: DecodedBatch, senders: Senders, admitted: Admitted, online_
     )
 
 
-def usage_rows(inbox: DecodedBatch, senders: Senders, counted: Mask, tally: Tally) -> pa.RecordBatch:
-    """`counted` says which messages add to the message counter."""
-    rows = np.flatnonzero(counted | (tally.stored_points > 0))
+def usage_rows(
+    admitted: Admitted, counter: Literal["messages", "data_points"], counts: Ints | Mask
+) -> pa.RecordBatch:
+    """`counts` says what each message adds to the counter."""
+    batch, senders, rows = admitted.batch, admitted.senders, np.flatnonzero(counts)
     org, day, partition = (
         senders.org[senders.of_message[rows]],
-        inbox.arrival_ms[rows] // DAY_MS,
-        inbox.partition[rows],
+        batch.arrival_ms[rows] // DAY_MS,
+        batch.partition[rows],
     )
     group, first = grouped((org << 16 | day) << 16 | partition)
-    counts: dict[str, Ints | Mask] = {
-        "messages": counted[rows],
-        "data_points": tally.stored_points[rows],
-    }
     columns = {
         "org": [senders.orgs[place] for place in org[first].tolist()],
         "partition": partition[first],
         "arrived_at": day[first] * DAY_MS,
-        "note": _totals(group, counts),
+        "note": _totals(group, {counter: counts[rows]}),
     }
     return journal_rows(USAGE, len(first), columns)
 
 
-def receipt_rows(inbox: DecodedBatch, admitted: Admitted, tally: Tally, now_ms: int) -> pa.RecordBatch:
-    asked = pc.map_lookup(inbox.messages["metadata"], RECEIPT_KEY, "first")
-    rows = np.flatnonzero(as_numpy(asked.is_valid()) & admitted.settled & ~inbox.replayed)
+def receipt_rows(admitted: Admitted, tally: Tally, now_ms: int) -> pa.RecordBatch:
+    batch = admitted.batch
+    asked = pc.map_lookup(batch.messages["metadata"], RECEIPT_KEY, "first")
+    rows = np.flatnonzero(as_numpy(asked.is_valid()) & admitted.settled & ~batch.replayed)
     rows = rows[as_numpy(pc.match_substring_regex(asked.take(rows), "^[0-9]{1,18}$"))]
     receipt = as_numpy(asked.take(rows).cast(pa.int64()))
-    group, first = grouped(grouped(receipt)[0] << 16 | inbox.partition[rows])
+    group, first = grouped(grouped(receipt)[0] << 16 | batch.partition[rows])
     counts = {"messages": np.ones(len(rows), bool)} | {name: each[rows] for name, each in vars(tally).items()}
     columns = {
         "fingerprint": receipt[first],
-        "partition": inbox.partition[rows[first]],
+        "partition": batch.partition[rows[first]],
         "ts": np.full(len(first), now_ms),
         "note": _totals(group, counts),
     }

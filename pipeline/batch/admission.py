@@ -14,6 +14,10 @@ from pipeline.messages.refusals import WHOLE_MESSAGE, Refusal, refusals
 
 @dataclass(frozen=True)
 class Admitted:
+    batch: DecodedBatch
+    senders: Senders
+    due: Mask
+    """The messages that were considered."""
     away: Mask
     """Messages to forward."""
     settled: Mask
@@ -30,33 +34,33 @@ class Admitted:
     skipped: Ints
 
 
-def admit(inbox: DecodedBatch, senders: Senders, due: Mask) -> Admitted:
+def admit(batch: DecodedBatch, senders: Senders, due: Mask) -> Admitted:
     device = senders.of_message
-    strangers = np.flatnonzero(~senders.known[device])
+    of_unknown_orgs = np.flatnonzero(~senders.known[device])
     refused = [
-        *inbox.undecodable,
-        *refusals(strangers, None, Reason.UNKNOWN_ORG, "the organisation does not exist"),
-        *inbox.valid.refused,
+        *batch.undecodable,
+        *refusals(of_unknown_orgs, None, Reason.UNKNOWN_ORG, "the organisation does not exist"),
+        *batch.valid.refused,
     ]
-    malformed = np.zeros(len(inbox), bool)
-    faults = [*inbox.undecodable, *inbox.valid.refused]
+    malformed = np.zeros(len(batch), bool)
+    faults = [*batch.undecodable, *batch.valid.refused]
     malformed[[refusal.message for refusal in faults if refusal.record == WHOLE_MESSAGE]] = True
     whole = malformed | ~senders.known[device]
     # By the bytes alone: a home skips what lies before its mark, so a replay must forward the same messages.
-    away = due & ~malformed & (senders.home[device] != inbox.partition)
+    away = due & ~malformed & (senders.home[device] != batch.partition)
     settled = due & ~away
-    erased = inbox.arrival_ms <= senders.deleted_ms[device]
+    erased = batch.arrival_ms <= senders.deleted_ms[device]
 
-    records = inbox.valid.records
-    has_no_records = as_numpy(inbox.messages["records"].value_lengths()) == 0
-    has_valid_record = np.bincount(records.message, minlength=len(inbox)) > 0
+    records = batch.valid.records
+    has_no_records = as_numpy(batch.messages["records"].value_lengths()) == 0
+    has_valid_record = np.bincount(records.message, minlength=len(batch)) > 0
     accepted = settled & ~whole & (has_valid_record | has_no_records)
 
     wanted = (accepted & ~erased)[records.message]
-    chosen = {message: set(places) for message, places in inbox.replays.items() if places}
+    chosen = {message: set(places) for message, places in batch.replays.items() if places}
     for message in chosen:
         rows = slice(*np.searchsorted(records.message, [message, message + 1]))
-        wanted[rows] &= np.isin(records.index[rows], inbox.replays[message])
+        wanted[rows] &= np.isin(records.index[rows], batch.replays[message])
     refused = [
         refusal
         for refusal in refused
@@ -67,7 +71,7 @@ def admit(inbox: DecodedBatch, senders: Senders, due: Mask) -> Admitted:
         )
     ]
 
-    fingerprint, skipped = inbox.valid.fingerprint, inbox.valid.skipped
+    fingerprint, skipped = batch.valid.fingerprint, batch.valid.skipped
     if not wanted.all():
         records, fingerprint, skipped = (
             records.take(np.flatnonzero(wanted)),
@@ -75,5 +79,16 @@ def admit(inbox: DecodedBatch, senders: Senders, due: Mask) -> Admitted:
             skipped[wanted],
         )
     return Admitted(
-        away, settled, accepted, erased, refused, records, device[records.message], fingerprint, skipped
+        batch,
+        senders,
+        due,
+        away,
+        settled,
+        accepted,
+        erased,
+        refused,
+        records,
+        device[records.message],
+        fingerprint,
+        skipped,
     )

@@ -1,129 +1,136 @@
 """A fetch's messages, decoded and validated. This needs no state, so it runs ahead of the store."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.broker.records import Batch, messages_of
-from pipeline.columns import Ints, Mask, as_numpy, offsets_of, spans
-from pipeline.messages import envelope
-from pipeline.messages.avro.decode import Registered, decode, heads_of
-from pipeline.messages.envelope import Envelope, open_envelope
-from pipeline.messages.refusals import Refusal
+from pipeline.batch.fetched import Fetched, Slice, unpack
+from pipeline.columns import Floats, Ints, as_numpy, offsets_of
+from pipeline.messages.avro.decode import Registered, decode
+from pipeline.messages.avro.writers import Writer
+from pipeline.messages.limits import Reason
+from pipeline.messages.refusals import WHOLE_MESSAGE, Refusal
 from pipeline.messages.validate import Validated, validate
 
+# Validation takes time and memory by records and values, of which the same bytes can hold few or millions.
+# The unit is one number. A full batch of messages with nine values each weighs 1.4M.
+_MAX_WEIGHT = 2_000_000
+_RECORD_WEIGHT = 5
+_VALUE_WEIGHTS = {"numbers": 1, "booleans": 1, "texts": 1, "json": 4}
 
-class Slice(NamedTuple):
-    """Consecutive messages of one partition."""
 
-    partition: int
-    start: int
-    end: int
-    """The offsets covered, which include aborted messages and transaction markers."""
-    newest_ms: int
-    """The latest time that Kafka stamped on anything in the range."""
-    batches: list[Batch]
-    """The first may begin before `start`."""
-    messages: int
-    size: int
-    """About how many bytes of memory it takes."""
+class Poison(NamedTuple):
+    """A message that is known to kill a worker."""
+
+    cause: str
+    decodes: bool
+    """Whether it is safe to decode, which tells whose it is."""
+
+
+NO_POISON: Mapping[int, Poison] = MappingProxyType({})
+
+
+def poison_among(poison: Mapping[int, Poison], rows: Ints) -> dict[int, Poison]:
+    """By place among these ascending rows."""
+    return {int(np.searchsorted(rows, row)): each for row, each in poison.items() if row in rows}
+
+
+class Decoded(NamedTuple):
+    messages: pa.RecordBatch
+    refused: list[Refusal]
+    schemas: dict[int, tuple[str, ...]]
+    """Those that came from the Schema Registry, by id."""
 
 
 @dataclass(frozen=True)
-class DecodedBatch:
-    """One row a message, with envelopes unpacked. Each partition's rows are in its order."""
-
-    values: pa.Array
-    partition: Ints
-    offset: Ints
-    appended_ms: Ints
-    """With `partition` and `offset`: where and when the message, or its envelope, was appended here."""
-    place: Ints
-    """Orders a partition's messages, also those that share an envelope."""
-    first_partition: Ints
-    first_offset: Ints
-    arrival_ms: Ints
-    judged_ms: Ints
-    replays: dict[int, list[int]]
-    """For replayed rows: the records to take, or none for all."""
-    envelopes: list[tuple[int, Envelope]]
-    """Each with its first row."""
+class DecodedBatch(Fetched):
     messages: pa.RecordBatch
     undecodable: list[Refusal]
     valid: Validated
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    @property
-    def replayed(self) -> Mask:
-        replayed = np.zeros(len(self), bool)
-        replayed[list(self.replays)] = True
-        return replayed
+    schemas: dict[int, tuple[str, ...]]
 
 
-def read_slices(slices: Sequence[Slice], registered: Registered | None = None) -> DecodedBatch:
-    """It empties the slices' batches, whose memory the decoder then reuses."""
-    lengths = [len(piece.batches) for piece in slices]
-    batch, (values, offset, appended_ms) = messages_of(
-        [batch for piece in slices for batch in piece.batches],
-        np.repeat([piece.start for piece in slices], lengths),
-    )
-    partition = np.repeat([piece.partition for piece in slices], lengths)[batch]
-    for piece in slices:
-        piece.batches.clear()
+class Read(NamedTuple):
+    batch: DecodedBatch
+    """Of the first slices: as many as are safe to validate at once, and at least one."""
+    fitting_bytes: float
+    """How much of such traffic would fill a batch."""
 
-    heads = heads_of(values)
-    values, counts, envelopes = _unpacked(values, heads)
-    partition, offset, appended_ms = (np.repeat(each, counts) for each in (partition, offset, appended_ms))
-    place = offset * envelope.MAX_MESSAGES + spans(np.zeros_like(counts), counts)
-    first_partition, first_offset, arrival_ms, judged_ms = map(
-        np.copy, (partition, offset, appended_ms, appended_ms)
-    )
-    replays: dict[int, list[int]] = {}
-    for start, opened in envelopes:
-        rows = slice(start, start + len(opened.values))
-        first_partition[rows], first_offset[rows] = opened.partitions, opened.offsets
-        arrival_ms[rows], judged_ms[rows] = opened.arrivals_ms, opened.judged_ms
-        replays |= {start + row: records for row, records in opened.replays.items()}
-    judged_ms = np.where(judged_ms == 0, appended_ms, judged_ms)
 
-    messages, undecodable = decode(values, registered, None if envelopes else heads)
+def read_slices(slices: Sequence[Slice], registered: Registered | None = None) -> Read:
+    fetched = unpack(slices)
+    messages, refused, schemas = decoded = decode_values(fetched, registered)
+    weight = offsets_of(weights(messages).astype(np.int64))
+    if weight[-1] > _MAX_WEIGHT:
+        spans = fetched.spans
+        ends = np.cumsum(
+            [
+                np.count_nonzero(
+                    (fetched.partition == at) & (fetched.offset >= start) & (fetched.offset < end)
+                )
+                for at, start, end, _ in spans
+            ]
+        )
+        count = max(int(np.count_nonzero(weight[ends] <= _MAX_WEIGHT)), 1)
+        end = int(ends[count - 1])
+        fetched = fetched.between(0, end, spans[:count])
+        decoded = Decoded(messages.take(np.arange(end)), [each for each in refused if each[0] < end], schemas)
+    # With some room, since the last slice of a fetch goes past its limit.
+    fitting_bytes = 0.8 * _MAX_WEIGHT * sum(piece.size for piece in slices) / max(int(weight[-1]), 1)
+    return Read(_validated(fetched, decoded, NO_POISON), fitting_bytes)
+
+
+def decoded_batch(
+    fetched: Fetched, registered: Registered | None = None, poison: Mapping[int, Poison] = NO_POISON
+) -> DecodedBatch:
+    """The rows in `poison` are refused whole."""
+    return _validated(fetched, decode_values(fetched, registered, poison), poison)
+
+
+def decode_values(
+    fetched: Fetched, registered: Registered | None, poison: Mapping[int, Poison] = NO_POISON
+) -> Decoded:
+    schemas: dict[int, tuple[str, ...]] = {}
+
+    def writer(schema_id: int) -> Writer:
+        assert registered
+        found = registered(schema_id)
+        schemas[schema_id] = found.texts
+        return found
+
+    values, heads = fetched.values, fetched.heads
+    if unsafe := [row for row, each in poison.items() if not each.decodes]:
+        values, heads = pc.if_else(np.isin(np.arange(len(values)), unsafe), b"", values), None
+    messages, refused = decode(values, writer if registered else None, heads, fetched.size)
+    refused = [each for each in refused if each.message not in poison]
+    refused += [Refusal(row, WHOLE_MESSAGE, Reason.WORKER_CRASH, each.cause) for row, each in poison.items()]
+    return Decoded(messages, refused, schemas)
+
+
+def weights(messages: pa.RecordBatch) -> Floats:
+    """How much work each message is, counted in numbers."""
+    bounds = offsets_of(as_numpy(messages["records"].value_lengths()))
+    records, weight = messages["records"].flatten(), _RECORD_WEIGHT * bounds.astype(np.float64)
+    for name, factor in _VALUE_WEIGHTS.items() if len(records) else ():
+        weight += factor * as_numpy(records.field(name).offsets)[bounds].astype(np.float64)
+    return np.diff(weight)
+
+
+def _validated(fetched: Fetched, decoded: Decoded, poison: Mapping[int, Poison]) -> DecodedBatch:
+    messages = decoded.messages
+    if poison:
+        records, unsafe = messages["records"], np.isin(np.arange(len(fetched)), list(poison))
+        emptied = pc.if_else(unsafe, pa.scalar([], records.type), records)
+        messages = messages.set_column(messages.schema.get_field_index("records"), "records", emptied)
     return DecodedBatch(
-        values=values,
-        partition=partition,
-        offset=offset,
-        appended_ms=appended_ms,
-        place=place,
-        first_partition=first_partition,
-        first_offset=first_offset,
-        arrival_ms=arrival_ms,
-        judged_ms=judged_ms,
-        replays=replays,
-        envelopes=envelopes,
-        messages=messages,
-        undecodable=undecodable,
-        valid=validate(messages, judged_ms),
+        **vars(fetched),
+        messages=decoded.messages,
+        undecodable=decoded.refused,
+        valid=validate(messages, fetched.judged_ms),
+        schemas=decoded.schemas,
     )
-
-
-def _unpacked(
-    values: pa.Array, heads: pa.DictionaryArray
-) -> tuple[pa.Array, Ints, list[tuple[int, Envelope]]]:
-    """The values with each envelope's in its place, how many each original gave, and the envelopes."""
-    counts = np.ones(len(values), np.int64)
-    marked = np.flatnonzero(
-        as_numpy(pc.equal(heads.dictionary, envelope.MARKER).take(heads.indices))
-    ).tolist()
-    envelopes = {row: opened for row in marked if (opened := open_envelope(values[row].as_py()))}
-    parts, done = list[pa.Array](), 0
-    for row, opened in envelopes.items():
-        parts += values[done:row], pa.array(opened.values, pa.binary())
-        counts[row], done = len(opened.values), row + 1
-    unpacked = pa.concat_arrays([*parts, values[done:]]) if parts else values
-    starts = offsets_of(counts)
-    return unpacked, counts, [(int(starts[row]), opened) for row, opened in envelopes.items()]

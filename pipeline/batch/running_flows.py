@@ -1,6 +1,6 @@
 """Run each record through the flow that governed its message."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -8,99 +8,129 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.batch.admission import Admitted
-from pipeline.batch.decoded_batch import DecodedBatch
+from pipeline.batch.budget import COPIES, Budget
+from pipeline.batch.context import Context
 from pipeline.batch.duplicates import after_a_twin
-from pipeline.batch.flow_choice import flows_of
-from pipeline.batch.pace import Pace, parsed
-from pipeline.batch.senders import Senders
+from pipeline.batch.store_lookups import Known, latest_values
 from pipeline.columns import Ints, Mask, as_numpy, encoded, grouped, offsets_of, run_starts, stable_order
-from pipeline.control.state import ControlState
 from pipeline.flows import Flow, FlowInput, FlowOutput, Latest, Saved
+from pipeline.messages.latest_rule import latest_events
 from pipeline.messages.points import Points
 from pipeline.messages.records import Records
-from pipeline.store.clickhouse import Store
-
-StoredLatest = Callable[[str, Ints], Latest]
-"""Gives a key's stored latest value for each of some devices."""
 
 
 @dataclass(frozen=True)
-class FlowRun:
-    inbox: DecodedBatch
-    senders: Senders
-    admitted: Admitted
-    control: ControlState
-    twin: Ints
-    storable: Mask
-    stored_latest: StoredLatest
-    pace: Pace
-    store: Store
+class _Group:
+    """Records that run one flow together."""
 
-    def output(self) -> FlowOutput:
-        """One row for each admitted record. Raises `Overrun`."""
-        records, device = self.admitted.records, self.admitted.device
-        source, sources = flows_of(
-            self.store, self.control, self.senders, device, self.inbox.judged_ms[records.message]
-        )
-        if len(sources) == 1:
-            return self._run(sources[0], records, np.arange(len(records)), [])
+    source: str
+    flow: Flow
+    turn: int
+    """A device whose flow changes within the batch runs them in turn, each seeing what the last one saved."""
+    rows: Ints
+    records: Records
+    devices: Ints
+    """Their distinct senders."""
+    device: Ints
+    """Each record's place in `devices`."""
+    org: Ints
 
-        # A device whose flow changes within the batch runs them in turn, each seeing what the last one saved.
-        by_device = stable_order(device)
-        changes = np.cumsum(run_starts(device[by_device], source[by_device]))
-        turn = np.empty_like(changes)
-        turn[by_device] = changes - np.maximum.accumulate(np.where(run_starts(device[by_device]), changes, 0))
-        order = stable_order(turn * len(sources) + source)
-        records = records.take(order)
-        bounds = [*np.flatnonzero(run_starts(turn[order], source[order])).tolist(), len(order)]
-        done: list[tuple[Ints, FlowOutput]] = []
-        for start, end in pairwise(bounds):
-            rows = order[start:end]
-            earlier = [each for each in done if turn[each[0][0]] < turn[rows[0]]] if turn[rows[0]] else []
-            done.append(
-                (rows, self._run(sources[source[rows[0]]], records.between(start, end), rows, earlier))
-            )
-        return _joined([output for _, output in done], np.argsort(order))
 
-    def _run(
-        self, source: str, records: Records, rows: Ints, earlier: list[tuple[Ints, FlowOutput]]
-    ) -> FlowOutput:
-        flow = parsed(source)
-        device, first = grouped(self.admitted.device[rows])
-        devices = self.admitted.device[rows[first]]
-        latest = {key: self.stored_latest(key, devices) for key in flow.latest_keys}
-        storable = self.storable
-        for earlier_rows, output in earlier if latest else []:
-            twin = self.twin[earlier_rows]
-            saved = (output.saved_as == Saved.TELEMETRY) & storable[earlier_rows]
+class Flows:
+    """A batch's flows, ready to run. The memory that they will need has been reserved."""
+
+    def __init__(self, admitted: Admitted, known: Known, context: Context, budget: Budget) -> None:
+        self._admitted, self._known, self._context, self._budget = admitted, known, context, budget
+        self._groups = [self._group(*each) for each in _by_flow(admitted, *context.choose_flows(admitted))]
+        wanted = [(key, group.devices) for group in self._groups for key in sorted(group.flow.latest_keys)]
+        values = iter(latest_values(wanted, admitted, known, context, budget))
+        self._latest = [{key: next(values) for key in sorted(each.flow.latest_keys)} for each in self._groups]
+
+    def run(self) -> FlowOutput:
+        """One row for each admitted record."""
+        done: list[tuple[_Group, FlowOutput]] = []
+        for group, latest in zip(self._groups, self._latest, strict=True):
+            earlier = [each for each in done if each[0].turn < group.turn] if latest and group.turn else []
+            batch = self._input(group, latest, earlier)
+            steps = self._context.start_flow(group.flow, batch)
+            done.append((group, self._budget.run((group.source, *_inputs(batch)), steps, group.org)))
+        if len(done) == 1:
+            output = done[0][1]
+        else:
+            order = np.argsort(np.concatenate([group.rows for group, _ in done]))
+            output = _joined([output for _, output in done], order)
+        return replace(output, records=output.records.packed())
+
+    def _group(self, source: str, turn: int, rows: Ints, records: Records) -> _Group:
+        sender = self._admitted.device[rows]
+        (device, first), org = grouped(sender), self._admitted.senders.org[sender]
+        flow = self._budget.run(source, self._context.load_flow(source), org)
+        self._budget.reserve(records.message, flow.memory_bytes(records))
+        self._budget.reserve(records.message[:1], np.full(min(len(records), 1), flow.compiled_bytes / COPIES))
+        return _Group(source, flow, turn, rows, records, sender[first], device, org)
+
+    def _input(
+        self, group: _Group, latest: dict[str, Latest], earlier: list[tuple[_Group, FlowOutput]]
+    ) -> FlowInput:
+        twins, storable = self._known.twin, self._known.storable
+        for before, output in earlier:
+            twin = twins[before.rows]
+            saved = (output.saved_as == Saved.TELEMETRY) & storable[before.rows]
             saved &= ~after_a_twin(grouped(twin)[0], saved)
-            storable = storable & ~np.isin(self.twin, twin[saved])
-            place = np.full(len(self.senders), -1)
-            place[devices] = np.arange(len(devices))
-            moving = np.where(saved, place[self.admitted.device[earlier_rows]], -1)
+            storable = storable & ~np.isin(twins, twin[saved])
+            place = np.full(len(self._admitted.senders), -1)
+            place[group.devices] = np.arange(len(group.devices))
+            moving = np.where(saved, place[self._admitted.device[before.rows]], -1)
             latest = {key: _moved(value, key, output.records, moving) for key, value in latest.items()}
-        batch = FlowInput(
-            records=records,
-            messages=self.inbox.messages,
-            device=device,
-            twin=self.twin[rows],
-            storable=storable[rows],
+        return FlowInput(
+            records=group.records,
+            messages=self._admitted.batch.messages,
+            device=group.device,
+            twin=twins[group.rows],
+            storable=storable[group.rows],
             latest=latest,
-            capped=dict(self._capped(flow, devices)),
+            capped=dict(self._capped(group)),
         )
-        return self.pace.run(source, batch, self.senders.org[devices][device])
 
-    def _capped(self, flow: Flow, devices: Ints) -> Iterator[tuple[str, Mask]]:
-        control, orgs = self.control, self.senders.orgs
-        for key in flow.latest_keys:
-            present = np.unique(self.senders.org[devices]).tolist()
+    def _capped(self, group: _Group) -> Iterator[tuple[str, Mask]]:
+        state, orgs = self._context.control.state, self._admitted.senders.orgs
+        for key in group.flow.latest_keys:
+            org = self._admitted.senders.org[group.devices]
             full = [
                 at
-                for at in present
-                if key not in control.key_ids[orgs[at]] and not control.room_for_keys(orgs[at])
+                for at in np.unique(org).tolist()
+                if key not in state.key_ids[orgs[at]] and not state.room_for_keys(orgs[at])
             ]
             if full:
-                yield key, np.isin(self.senders.org[devices], full)
+                yield key, np.isin(org, full)
+
+
+def _by_flow(
+    admitted: Admitted, source: Ints, sources: Sequence[str]
+) -> Iterator[tuple[str, int, Ints, Records]]:
+    """Each group's source, turn, rows and records, in order of turn."""
+    records, device = admitted.records, admitted.device
+    if len(sources) == 1:
+        yield sources[0], 0, np.arange(len(records)), records
+        return
+    by_device = stable_order(device)
+    changes = np.cumsum(run_starts(device[by_device], source[by_device]))
+    turn = np.empty_like(changes)
+    turn[by_device] = changes - np.maximum.accumulate(np.where(run_starts(device[by_device]), changes, 0))
+    order = stable_order(turn * len(sources) + source)
+    records = records.take(order)
+    for start, end in pairwise(
+        [*np.flatnonzero(run_starts(turn[order], source[order])).tolist(), len(order)]
+    ):
+        rows = order[start:end]
+        yield sources[source[rows[0]]], int(turn[rows[0]]), rows, records.between(start, end)
+
+
+def _inputs(batch: FlowInput) -> list[Hashable]:
+    """All that a deletion, a plan or the clock could change between attempts. Then a flow starts again."""
+    arrays = [batch.records.message, batch.records.index, batch.storable, *batch.capped.values()]
+    arrays += [latest.ts for latest in batch.latest.values()]
+    return [*batch.capped, *(array.tobytes() for array in arrays)]
 
 
 def _moved(latest: Latest, key: str, records: Records, device: Ints) -> Latest:
@@ -110,14 +140,15 @@ def _moved(latest: Latest, key: str, records: Records, device: Ints) -> Latest:
         each.filter(is_key[each.key] & (device[each.record] >= 0))
         for each in (records.numbers, records.others)
     )
-    record = np.concatenate([numbers.record, others.record])
-    owner = np.concatenate([np.arange(len(latest.ts)), device[record]])
+    record, holder = np.concatenate([numbers.record, others.record]), np.arange(len(latest.ts))
+    if len(order := np.lexsort((record, device[record]))):
+        devices, counts = np.unique(device[record], return_counts=True)
+        event = latest_events(records.ts[record[order]], counts, latest.ts[devices])
+        holder[devices[event >= 0]] = len(latest.ts) + order[event[event >= 0]]
     ts = np.concatenate([latest.ts, records.ts[record]])
-    order = np.lexsort((np.concatenate([np.full(len(latest.ts), -1), record]), -ts, owner))
-    newest = order[run_starts(owner[order])]
     number = np.concatenate([latest.number, as_numpy(numbers.value), np.full(len(others), np.nan)])
     json = pa.concat_arrays([latest.json, pa.nulls(len(numbers), pa.string()), others.value])
-    return Latest(ts[newest], number[newest], json.take(newest))
+    return Latest(ts[holder], number[holder], json.take(holder))
 
 
 def _joined(outputs: list[FlowOutput], order: Ints) -> FlowOutput:

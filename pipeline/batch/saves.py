@@ -19,7 +19,7 @@ from pipeline.columns import (
     take_lists,
 )
 from pipeline.messages.points import Packed
-from pipeline.state.memory import Memory, Strands
+from pipeline.state.memory import Memory, PointRuns
 from pipeline.state.windows import Events
 from pipeline.store.journal import ATTRIBUTES, OLD_READING, READING, journal_rows
 
@@ -65,11 +65,11 @@ def revisions(readings: Saves, stored: Ints) -> Ints:
 
 def events_of(readings: Saves, slots: Ints, memory: Memory) -> Events:
     points = readings.points
-    numbers = _strands(points.numbers, points.number_ids, readings.device, 0)
-    others = _strands(points.others, points.other_ids, readings.device, len(points.numbers))
-    strands = Strands(*map(np.concatenate, zip(numbers, others, strict=True)))
+    numbers = _point_runs(points.numbers, points.number_ids, readings.device, 0)
+    others = _point_runs(points.others, points.other_ids, readings.device, len(points.numbers))
+    runs = PointRuns(*map(np.concatenate, zip(numbers, others, strict=True)))
     cells = np.concatenate([as_numpy(points.numbers.value), memory.texts.cells(points.others.value)])
-    return memory.events(slots[readings.device], readings.ts, strands, cells)
+    return memory.events(slots[readings.device], readings.ts, runs, cells)
 
 
 def reading_rows(
@@ -89,11 +89,11 @@ def _lists(points: Packed, items: pa.Array | Ints) -> pa.ListArray:
     return pa.ListArray.from_arrays(offsets_of(points.sizes).astype(np.int32), items)
 
 
-def _strands(points: Packed, ids: Ints, device: Ints, first_cell: int) -> Strands:
-    """Consecutive readings of a device that share a layout are a table, and each column is a strand."""
+def _point_runs(points: Packed, ids: Ints, device: Ints, first_cell: int) -> PointRuns:
+    """Consecutive readings of a device that share a layout are a table, and each column is a run."""
     first = np.flatnonzero(run_starts(device, points.layout))
     width = points.sizes[first]
-    return Strands(
+    return PointRuns(
         key_id=take_lists(ids, points.layouts.counts, points.layout[first]),
         reading=np.repeat(first, width),
         length=np.repeat(np.diff(first, append=len(device)), width),

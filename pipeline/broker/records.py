@@ -16,27 +16,31 @@ from pipeline.messages.avro.arrays import ArrayReader
 _RECORDS = ArrayReader("string")
 
 
-class Batch(msgspec.Struct, gc=False):
-    """A record batch of Kafka's format 2, decompressed. The broker checked its records when it took them."""
+class RecordBatch(msgspec.Struct, gc=False):
+    """Records of Kafka's format 2, decompressed. The broker checked them when it took them."""
 
     base_offset: int
     appended_ms: int
     messages: int
     records: bytes
+    cut_bytes: int = 0
+    """How much is missing from the last value, which was too long even for a dead letter."""
 
 
 class Messages(NamedTuple):
     values: pa.Array
     """A tombstone's is empty."""
+    size: Ints
+    """Of each value as it was sent, which is more where it has been cut."""
     offset: Ints
     appended_ms: Ints
 
 
-def messages_of(batches: Sequence[Batch], starts: Ints) -> tuple[Ints, Messages]:
+def messages_of(batches: Sequence[RecordBatch], starts: Ints) -> tuple[Ints, Messages]:
     """The messages from each batch's start offset on, and the batch that each is in."""
-    base_offset, appended_ms, counts = (
+    base_offset, appended_ms, counts, cut_bytes = (
         np.fromiter(map(attrgetter(name), batches), np.int64)
-        for name in ("base_offset", "appended_ms", "messages")
+        for name in ("base_offset", "appended_ms", "messages", "cut_bytes")
     )
     records = _RECORDS.read(int(counts.sum()), [batch.records for batch in batches])
     _, bounds, data = records.buffers()
@@ -51,8 +55,10 @@ def messages_of(batches: Sequence[Batch], starts: Ints) -> tuple[Ints, Messages]
     # Every other string of this array is a value, and the rest is what lies between them.
     cuts = np.append(np.stack([fields.at, fields.at + size], axis=1), len(data)).astype(np.int32)
     pieces = pa.Array.from_buffers(pa.binary(), 2 * len(size), [None, pa.py_buffer(cuts), data])
+    cut = np.flatnonzero(cut_bytes)
+    size[np.cumsum(counts)[cut] - 1] += cut_bytes[cut]
     rows = np.flatnonzero(offset >= starts[batch])
-    return batch[rows], Messages(pieces.take(2 * rows), offset[rows], appended_ms[batch[rows]])
+    return batch[rows], Messages(pieces.take(2 * rows), size[rows], offset[rows], appended_ms[batch[rows]])
 
 
 class _Fields:

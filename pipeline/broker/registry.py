@@ -9,7 +9,9 @@ from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from pipeline.errors import NotFound, Refused, Unavailable
+from pipeline.messages.avro.decode import Registered
 from pipeline.messages.avro.writers import Writer
+from pipeline.settings import Settings
 
 UNKNOWN_FOR_SECONDS = 5
 _TIMEOUT_SECONDS = 5
@@ -17,6 +19,11 @@ _CACHED_WRITERS = 1_000
 _MAX_REFERENCES = 50
 # The registry's own codes for a missing subject, version and schema. Any other 404 is not its answer.
 _MISSING = frozenset({40401, 40402, 40403})
+
+
+def registered_writers(settings: Settings, stopping: threading.Event) -> Registered | None:
+    url = settings.schema_registry
+    return Registry(url.get_secret_value(), stopping).writer if url else None
 
 
 class Registry:

@@ -175,4 +175,5 @@ def _verdict(record: Any) -> str:
         return f"Would be dropped: {record['dropped']}"
     if not record["values"]:
         return "Nothing would be saved."
-    return f"Would be saved as {record['saved_as']}: {shown(record['values'])}"
+    saved = f"Would be saved as {record['saved_as']}: {shown(record['values'])}"
+    return saved + (f", without {shown(record['skipped_keys'])}: the plan has no room" if record["skipped_keys"] else "")

@@ -28,6 +28,7 @@ class WindowRequest(msgspec.Struct, frozen=True):
     life: int
     epoch: int
     """The newest claim of the device's home that the asker knows. A worker answers only under that claim."""
+    key_ids: list[int] | None = None
 
     @property
     def key(self) -> str:
@@ -53,14 +54,16 @@ class WindowReader:
         self._settings, self._store = settings, store
         self._client = httpx.Client(timeout=_TIMEOUT_SECONDS, trust_env=False)
 
-    def read(self, state: ControlState, org: str, device: str) -> tuple[pa.Table, str]:
+    def read(
+        self, state: ControlState, org: str, device: str, key_ids: list[int] | None = None
+    ) -> tuple[pa.Table, str]:
         """As `stored_windows`, and from where: `memory` or `database`. `state` must be freshly synced."""
         life = state.life(org, device)
         if owner := state.owners.get(home_of(state, f"{org}/{device}")):
-            held = self._ask(owner.address, WindowRequest(org, device, life, owner.epoch))
+            held = self._ask(owner.address, WindowRequest(org, device, life, owner.epoch, key_ids))
             if held is not None:
                 return held, "memory"
-        return stored_windows(self._store, org, device, life), "database"
+        return stored_windows(self._store, org, device, life, key_ids), "database"
 
     def close(self) -> None:
         self._client.close()

@@ -6,18 +6,33 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from pipeline.columns import Floats, Ints, Mask, as_numpy, grown, offsets_of, run_starts, spans, stable_order
+from pipeline.columns import (
+    Floats,
+    Ints,
+    Mask,
+    as_numpy,
+    encoded,
+    grown,
+    offsets_of,
+    run_starts,
+    spans,
+    stable_order,
+)
+from pipeline.messages.latest_rule import latest_events
+from pipeline.messages.limits import check_windows_size
 from pipeline.state.values import Texts, cells_of
 from pipeline.state.windows import Events, Windows
 
 NONE = -1
 
 _KEY_BITS = 0xFFFFFFFF
+_DEVICE_BYTES, _SERIES_BYTES, _EVENT_BYTES = 200, 48, 16
 _WINDOW_COLUMNS = ["key_id", "ts", "value", "text"]
 
 
-class Strands(NamedTuple):
+class PointRuns(NamedTuple):
     """Each is one key's values in `length` consecutive readings of a device, which lie `step` cells apart.
 
     `reading` and `cell` are those of its first value.
@@ -37,7 +52,11 @@ class Strands(NamedTuple):
 
 
 class Memory:
-    """Each device has a slot and each series a number, which index the arrays."""
+    """Each device has a slot and each series a number, which index the arrays.
+
+    A device can have any number of stored series, so only its newest timestamp is loaded when it turns up. A
+    series' stored latest value is loaded only if a flow reads it.
+    """
 
     def __init__(self, max_data: int, forget_seconds: int) -> None:
         self.texts = Texts()
@@ -46,11 +65,13 @@ class Memory:
         self._slot_count = 0
         self._life = np.zeros(1, np.int64)
         self._newest_ms = np.zeros(0, np.int64)
-        self._lacks_windows = np.zeros(0, bool)  # The store may have events from before the device's slot.
+        self._stored_ms = np.zeros(0, np.int64)  # The newest timestamp from before the device had a slot.
+        self._lacks_windows = np.zeros(0, bool)  # The store may have events from that time.
         self._series_codes = np.array([np.iinfo(np.int64).max])  # Sorted. The last entry ends every search.
         self._series_numbers = np.array([NONE], np.int32)
         self._latest_ms = np.zeros(0, np.int64)
         self._latest_cell = np.zeros(0, np.float64)
+        self._latest_loaded = np.zeros(0, bool)
 
     def slots(self, keys: Sequence[str], life: Ints) -> tuple[Ints, Mask]:
         """Each device's slot, and whether it is new and must be loaded. A new life gets a new slot."""
@@ -63,16 +84,29 @@ class Memory:
             self._life = grown(self._life, self._slot_count, 0)
             self._life[slots[rows]] = life[rows]
             self._newest_ms = grown(self._newest_ms, self._slot_count, NONE)
+            self._stored_ms = grown(self._stored_ms, self._slot_count, NONE)
             self._lacks_windows = grown(self._lacks_windows, self._slot_count, False)
         return slots, new
 
-    def load_latest(self, slots: Ints, latest: pa.RecordBatch) -> None:
-        """Take stored latest values: `key_id`, `ts`, `value` and `text`, for the device in each slot."""
-        ts, cells = as_numpy(latest["ts"]), cells_of(latest["value"], latest["text"], self.texts)
-        strands = Strands.singles(np.arange(len(ts)), as_numpy(latest["key_id"]))
-        self.move_latest(self.events(slots, ts, strands, cells))
-        self.note_readings(slots, ts)
+    def load_newest(self, slots: Ints, ts: Ints) -> None:
+        """Take the timestamp of the newest stored record of each of these new devices."""
+        self._newest_ms[slots] = self._stored_ms[slots] = ts
         self._lacks_windows[slots] = True
+
+    def lacks_latest(self, slots: Ints, key_ids: Ints) -> Mask:
+        """Where the store may have a later value of the series than memory has."""
+        series, stored_ms = self.find(slots, key_ids), self._stored_ms[slots]
+        lacks: Mask = (stored_ms != NONE) & (self.latest(series)[0] <= stored_ms)
+        lacks[series != NONE] &= ~self._latest_loaded[series[series != NONE]]
+        return lacks
+
+    def load_latest(self, slots: Ints, key_ids: Ints, stored: pa.Table) -> None:
+        """For distinct series, in order. `stored` has `row`, `ts`, `value` and `text` of any that exist."""
+        series = self._series(slots, key_ids)
+        self._latest_loaded[series] = True
+        row, ts, value, text = (stored[name].combine_chunks() for name in ("row", "ts", "value", "text"))
+        found = series[as_numpy(row)]
+        self._latest_ms[found], self._latest_cell[found] = as_numpy(ts), cells_of(value, text, self.texts)
 
     def knows(self, key: str, life: int) -> bool:
         return key in self._slots and bool(self._life[self._slots[key]] == life)
@@ -86,19 +120,27 @@ class Memory:
         key_ids, ts, values, texts = (stored[name].combine_chunks() for name in _WINDOW_COLUMNS)
         slots, cells = np.full(len(ts), slot), cells_of(values, texts, self.texts)
         events = self.events(
-            slots, as_numpy(ts), Strands.singles(np.arange(len(ts)), as_numpy(key_ids)), cells
+            slots, as_numpy(ts), PointRuns.singles(np.arange(len(ts)), as_numpy(key_ids)), cells
         )
         self.windows.clear(self._series_of(slot)[1])
         self.windows.add(events, now_ms)
         self._lacks_windows[slot] = False
 
-    def recent(self, key: str, now_ms: int) -> pa.Table:
-        """The events held for a device, by key id and oldest first. `text` is empty for a number."""
+    def recent(self, key: str, now_ms: int, only: Collection[int] | None = None) -> pa.Table:
+        """The events held for a device, by key id and oldest first. `text` is empty for a number.
+
+        `only` chooses key ids. An answer that would be too large is refused before any text is copied.
+        """
         key_ids, series = self._series_of(self._slots[key])
+        if only is not None:
+            chosen = np.isin(key_ids, list(only))
+            key_ids, series = key_ids[chosen], series[chosen]
         counts, ts, cells = self.windows.rings.held(series)
+        kept = ts >= self.windows.horizon_ms(now_ms)
+        key_ids, ts, cells = np.repeat(key_ids.astype(np.uint32), counts)[kept], ts[kept], cells[kept]
+        check_windows_size(len(ts), int(self.texts.sizes(cells).sum()))
         values, texts = np.where(np.isnan(cells), 0, cells), self.texts.read(cells).fill_null("")
-        columns = [np.repeat(key_ids.astype(np.uint32), counts), ts, values, texts]
-        return pa.table(columns, _WINDOW_COLUMNS).filter(ts >= self.windows.horizon_ms(now_ms))
+        return pa.table([key_ids, ts, values, texts], _WINDOW_COLUMNS)
 
     def newest_ms(self, slots: Ints) -> Ints:
         """The timestamp of each device's newest stored record, or `NONE`."""
@@ -113,26 +155,26 @@ class Memory:
         places = np.searchsorted(self._series_codes, codes)
         return np.where(self._series_codes[places] == codes, self._series_numbers[places], np.int64(NONE))
 
-    def events(self, slots: Ints, ts: Ints, strands: Strands, cells: Floats) -> Events:
+    def events(self, slots: Ints, ts: Ints, runs: PointRuns, cells: Floats) -> Events:
         """Group points by series. `slots` and `ts` have one entry a reading.
 
         A device's readings must be numbered by timestamp, and then by arrival.
         """
-        codes = (slots * (int(strands.key_id.max(initial=0)) + 1)).take(strands.reading)
-        codes += strands.key_id
+        codes = (slots * (int(runs.key_id.max(initial=0)) + 1)).take(runs.reading)
+        codes += runs.key_id
         order = stable_order(codes)
-        starts, start = run_starts(codes.take(order)), strands.reading.take(order)
+        starts, start = run_starts(codes.take(order)), runs.reading.take(order)
         if (~starts[1:] & (start[1:] < start[:-1])).any():  # A key has changed its type.
             by_reading = stable_order(np.cumsum(starts) * len(ts) + start)
             order, start = order[by_reading], start[by_reading]
         first = np.flatnonzero(starts)
-        series = self._series(slots[start[first]], strands.key_id[order[first]])
+        series = self._series(slots[start[first]], runs.key_id[order[first]])
 
-        length, step = strands.length.take(order), strands.step.take(order)
+        length, step = runs.length.take(order), runs.step.take(order)
         reading = spans(start, length)
         cell = np.repeat(step, length)
         cell *= reading
-        cell += np.repeat(strands.cell.take(order) - step * start, length)
+        cell += np.repeat(runs.cell.take(order) - step * start, length)
         counts = np.diff(offsets_of(length)[first], append=len(reading))
         return Events(series, counts, ts.take(reading), reading, cells.take(cell))
 
@@ -144,16 +186,11 @@ class Memory:
         return ts, cells
 
     def move_latest(self, events: Events) -> Ints:
-        """Returns the readings that have the timestamp to which a series' latest value moved."""
-        last = np.cumsum(events.counts) - 1
-        newest_ms = events.ts[last]
-        moves = newest_ms > self._latest_ms[events.series]
-        newest = np.flatnonzero(events.ts == np.repeat(np.where(moves, newest_ms, NONE), events.counts))
-        # Of equals, the first arrival stays the latest.
-        first = newest[run_starts(np.repeat(events.series, events.counts)[newest])]
-        series = events.series[moves]
-        self._latest_ms[series], self._latest_cell[series] = newest_ms[moves], events.cell[first]
-        return events.reading[newest]
+        """Returns the readings that moved a latest value, and any that may have where none is loaded."""
+        event = latest_events(events.ts, events.counts, self._latest_ms[events.series])
+        series, event = events.series[event >= 0], event[event >= 0]
+        self._latest_ms[series], self._latest_cell[series] = events.ts[event], events.cell[event]
+        return events.reading[event]
 
     def devices(self) -> Collection[str]:
         return self._slots.keys()
@@ -174,19 +211,44 @@ class Memory:
         kept[slots] = self._newest_ms[slots] >= self.windows.horizon_ms(now_ms)
         for key in lives.keys() & self._slots.keys():
             kept[self._slots[key]] &= self.knows(key, lives[key])
-        if not kept.all():
-            self._keep_only(kept, slots)
-        self.windows.rings.compact()
-        self.texts.keep_only(self._latest_cell, self.windows.rings.cells)
+        self._keep_only(kept, slots)
         return expired
 
+    @property
+    def size_bytes(self) -> int:
+        tables = _DEVICE_BYTES * self._slot_count + _SERIES_BYTES * len(self._series_codes)
+        return tables + _EVENT_BYTES * len(self.windows.rings.ts) + self.texts.size_bytes
+
+    def forget_largest_org(self) -> str:
+        """Forget the devices of the organisation that takes the most, and name it. Only between batches."""
+        slots, rings = np.fromiter(self._slots.values(), np.int64, len(self._slots)), self.windows.rings
+        org, orgs = encoded(pc.list_element(pc.split_pattern(list(self._slots), "/", max_splits=1), 0))
+        slot, series = self._series_codes[:-1] >> 32, self._series_numbers[:-1]
+        # The latest value stands for the size of the series' other texts.
+        sizes = _SERIES_BYTES + (rings.count[series] + 1) * (
+            _EVENT_BYTES + self.texts.sizes(self._latest_cell[series])
+        )
+        by_slot = _DEVICE_BYTES + np.bincount(slot, sizes, self._slot_count)
+        largest = int(np.bincount(org, by_slot[slots]).argmax())
+        kept = np.zeros(self._slot_count, bool)
+        kept[slots] = org != largest
+        self._keep_only(kept, slots)
+        return str(orgs[largest])
+
     def _keep_only(self, kept: Mask, slots: Ints) -> None:
+        if not kept.all():
+            self._renumber(kept, slots)
+        self.windows.rings.compact()
+        self.texts.keep_only(self._latest_cell, self.windows.rings.cells)
+
+    def _renumber(self, kept: Mask, slots: Ints) -> None:
         new_slot = np.cumsum(kept) - 1
         keys = compress(self._slots, kept[slots].tolist())
         self._slots = dict(zip(keys, new_slot[slots[kept[slots]]].tolist(), strict=True))
         self._slot_count = len(self._slots)
         self._life = np.append(self._life[: len(kept)][kept], 0)  # `NONE` must be a valid index.
         self._newest_ms = self._newest_ms[: len(kept)][kept]
+        self._stored_ms = self._stored_ms[: len(kept)][kept]
         self._lacks_windows = self._lacks_windows[: len(kept)][kept]
 
         codes, series = self._series_codes[:-1], self._series_numbers[:-1]
@@ -201,6 +263,7 @@ class Memory:
         self._series_numbers = np.append(new_series[series[stays]], NONE).astype(np.int32)
         self._latest_ms = self._latest_ms[: len(series)][kept_series]
         self._latest_cell = self._latest_cell[: len(series)][kept_series]
+        self._latest_loaded = self._latest_loaded[: len(series)][kept_series]
         self.windows.rings.keep_only(kept_series)
 
     def _series(self, slots: Ints, key_ids: Ints) -> Ints:
@@ -215,6 +278,7 @@ class Memory:
             self._series_numbers = np.insert(self._series_numbers, places, series[new])
             self._latest_ms = grown(self._latest_ms, count + len(codes), NONE)
             self._latest_cell = grown(self._latest_cell, count + len(codes), 0)
+            self._latest_loaded = grown(self._latest_loaded, count + len(codes), False)
             self.windows.rings.reserve(count + len(codes))
         return series
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pipeline.columns import Floats, as_numpy, encoded, grown
+from pipeline.columns import Floats, Ints, as_numpy, encoded, grown
 
 # No stored number is a NaN, so a NaN's spare bits are free to point at a text.
 _NAN = np.uint64(0x7FF8 << 48)
@@ -32,9 +32,15 @@ class Texts:
         places = pa.array(cells.view(np.uint64) ^ _NAN, mask=~np.isnan(cells))
         return self._array().take(places).cast(pa.string())
 
+    def sizes(self, cells: Floats) -> Ints:
+        """The length of each cell's text, or 0 for a number."""
+        places = np.where(np.isnan(cells), cells.view(np.uint64) ^ _NAN, 0).astype(np.int64)
+        sizes: Ints = self._offsets[places + np.isnan(cells)] - self._offsets[places]
+        return sizes
+
     @property
     def wasteful(self) -> bool:
-        return self._size > 2 * self._size_in_use + _SPARE_BYTES
+        return self.size_bytes > 2 * self._size_in_use + _SPARE_BYTES
 
     def keep_only(self, *holders: NDArray[np.float64]) -> None:
         """Free every text that these arrays do not point at, and repoint their cells."""
@@ -49,10 +55,10 @@ class Texts:
             cells[at] = (_NAN | moved[each]).view(np.float64)
         self._offsets, self._bytes, self._count = np.zeros(1, np.int64), np.zeros(0, np.uint8), 0
         self._append(kept)
-        self._size_in_use = self._size
+        self._size_in_use = self.size_bytes
 
     @property
-    def _size(self) -> int:
+    def size_bytes(self) -> int:
         return int(self._offsets[self._count]) + self._count * self._offsets.itemsize
 
     def _append(self, texts: pa.Array) -> None:

@@ -23,6 +23,12 @@ class Checkpoint(msgspec.Struct, frozen=True):
     taken: Taken = {}
     behind: dict[str, "Checkpoint"] = {}
     """Organisations whose flows have come only this far. Their later messages are counted, and no more."""
+    within: int = 0
+    """For an organisation that is behind: how many messages of the envelope at `offset` are done."""
+    schemas: dict[int, tuple[str, ...]] = {}
+    """For an organisation that is behind: the writers' schemas by id, which the registry may lose."""
+    starts: int = 0
+    """How many worker processes have started here, with messages waiting, and got no further."""
 
     @property
     def settled(self) -> "Checkpoint":

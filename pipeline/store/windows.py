@@ -1,16 +1,33 @@
 """The state manager's table: read a device's windows, and erase by count and by age."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from pipeline.clock import SECOND_MS
-from pipeline.store.clickhouse import Store
+from pipeline.messages.limits import check_windows_size
+from pipeline.store.clickhouse import QueryFailed, Store
 from pipeline.store.erasing import erase_and_wait
 from pipeline.store.journal import wait_for_writes_under_way
 
 _TRIM_COMMENT = "tidemark trim"
 _WAIT_SECONDS = 60
+_RECORDS_AT_ONCE = 16  # Each can hold megabytes of other keys' texts.
+_QUICKLY_READ_BYTES = 32 << 20
+
+# What `kept_events` would give, without holding any text.
+_SIZE = """
+    WITH (SELECT argMax((max_data, forget_seconds), set_at) FROM window_limits) AS limits
+    SELECT sum(length(sizes)) AS events, sum(arraySum(sizes.3)) AS text_bytes FROM (
+        SELECT arraySlice(arrayReverseSort(groupArray((ts, revision, size))), 1, limits.1) AS sizes
+        FROM recent_records FINAL
+        ARRAY JOIN key_ids AS key_id, arrayResize(arrayMap(length, texts), -toInt64(length(key_ids))) AS size
+        WHERE {where} AND toUnixTimestamp64Milli(ts) >= toUnixTimestamp64Milli(now64(3)) - 1000 * limits.2
+        GROUP BY key_id
+    )
+"""
 
 # A device's records are sorted newest first, and each key is ranked across them. Devices stream through in
 # the table's order, so that memory holds few at a time.
@@ -42,16 +59,34 @@ def publish_limits(store: Store, max_data: int, forget_seconds: int) -> None:
     )
 
 
-def stored_windows(store: Store, org: str, device: str, life: int) -> pa.Table:
-    """`key_id`, `ts`, `value` and `text`, by key id and oldest first."""
+def stored_windows(
+    store: Store, org: str, device: str, life: int, key_ids: Sequence[int] | None = None, **settings: Any
+) -> pa.Table:
+    """`key_id`, `ts`, `value` and `text`, by key id and oldest first. Too large an answer is refused."""
+    where = "org = {org:String} AND device = {device:String} AND life = {life:UInt32}"
+    where += "" if key_ids is None else " AND key_id IN {key_ids:Array(UInt32)}"
+    parameters = {"org": org, "device": device, "life": life, "key_ids": list(key_ids or ())}
+    settings = {"max_block_size": _RECORDS_AT_ONCE, "max_threads": 1} | settings
+    (size,) = store.rows(_SIZE.format(where=where), parameters, **settings)
+    check_windows_size(size["events"], size["text_bytes"])
     return store.table(
-        """
+        f"""
         SELECT key_id, toUnixTimestamp64Milli(kept_events.ts) AS ts, value, text FROM kept_events
-        WHERE org = {org:String} AND device = {device:String} AND life = {life:UInt32}
-        ORDER BY key_id, ts, revision
+        WHERE {where} ORDER BY key_id, ts, revision
         """,
-        {"org": org, "device": device, "life": life},
+        parameters,
+        **settings,
     )
+
+
+def small_windows(store: Store, org: str, device: str, life: int) -> pa.Table | None:
+    """All of a device's windows, unless reading them would take long."""
+    try:
+        return stored_windows(store, org, device, life, max_bytes_to_read=_QUICKLY_READ_BYTES)
+    except QueryFailed as failure:
+        if failure.name == "TOO_MANY_BYTES":
+            return None
+        raise
 
 
 def last_check_ms(store: Store) -> int:

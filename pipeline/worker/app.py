@@ -14,16 +14,17 @@ from faust.app.base import BootStrategy
 from pipeline import metrics
 from pipeline.batch.decoded_batch import DecodedBatch, read_slices
 from pipeline.broker.topics import MESSAGES, group_id, topic_name
+from pipeline.clock import now_ms
 from pipeline.control.owners import WindowRequest
-from pipeline.errors import Unavailable
+from pipeline.errors import Refused, Unavailable
 from pipeline.messages.avro.decode import Registered
 from pipeline.state.memory import Memory
 from pipeline.worker.faust_internals import BatchConsumer, BatchTransport, TablesWithoutChangelogs
 from pipeline.worker.fetches import Fetch
-from pipeline.worker.storing import Storer
+from pipeline.worker.processor import Processor
+from pipeline.worker.services import Services
 from pipeline.worker.tables import SeriesStore, SeriesTable
-from pipeline.worker.tenure import Services
-from pipeline.worker.windows import collect_memory, owns, recall_windows
+from pipeline.worker.windows import collect_memory, load_windows, owns
 
 T = TypeVar("T")
 
@@ -60,7 +61,7 @@ class Worker(faust.App):
         # Faust makes these on first use, and two threads that got there together would each make their own.
         self.fetcher = cast(BatchConsumer, self.consumer)
         self._series_store = cast(SeriesStore, self.series.data)
-        self.storer = Storer(services, address, self._fresh_memory)
+        self.processor = Processor(services, address, self._fresh_memory)
         self.failure: asyncio.Future[None] = self.loop.create_future()
         """Gets the exception that should end the process."""
         self._decoding, self._storing = ThreadPoolExecutor(1, "decode"), ThreadPoolExecutor(1, "store")
@@ -68,6 +69,7 @@ class Worker(faust.App):
         self._someone_is_behind = asyncio.Event()
         self._reads = asyncio.Semaphore(_MOST_READS_WAITING)
         metrics.window_events.set_function(lambda: self._memory.windows.rings.count.sum())
+        metrics.table_bytes.set_function(lambda: self._memory.size_bytes)
         metrics.window_series.set_function(lambda: float(np.count_nonzero(self._memory.windows.rings.count)))
 
         decoded: Any = self.channel()
@@ -76,13 +78,13 @@ class Worker(faust.App):
         async def decode(fetches: AsyncIterable[Fetch]) -> None:
             async for fetch in fetches:
                 await decoded.put(
-                    (fetch, await self._in(self._decoding, _read, fetch, self.storer.registered))
+                    (fetch, await self._in(self._decoding, _read, fetch, self.processor.registered))
                 )
 
         @self.agent(decoded, name="store")
         async def store(batches: AsyncIterable[tuple[Fetch, DecodedBatch | Unavailable | None]]) -> None:
-            async for fetch, inbox in batches:
-                await self._in(self._storing, self.storer.store, fetch, inbox)
+            async for fetch, batch in batches:
+                await self._in(self._storing, self.processor.store, fetch, batch)
                 fetch.assignment.room.release()
                 if any(point.behind for point in fetch.assignment.committed.values()):
                     self._someone_is_behind.set()
@@ -96,13 +98,13 @@ class Worker(faust.App):
     def unready_because(self) -> str:
         assignment = self.fetcher.current
         if assignment is None:
-            return self.storer.waiting_for or "joining the consumer group"
+            return self.processor.waiting_for or "joining the consumer group"
         if not assignment.partitions:  # It makes no attempt that could clear an earlier outage.
             return ""
-        return self.storer.waiting_for or ("claiming partitions" if assignment.cursor is None else "")
+        return self.processor.waiting_for or ("claiming partitions" if assignment.cursor is None else "")
 
     @property
-    def keeps_house(self) -> bool:
+    def maintains_database(self) -> bool:
         assignment = self.fetcher.current
         return assignment is not None and assignment.cursor is not None and 0 in assignment.partitions
 
@@ -117,8 +119,8 @@ class Worker(faust.App):
         """Turns queue for the storing thread as batches do, so a batch waits for one at most."""
         while await self._someone_is_behind.wait():
             self._someone_is_behind.clear()
-            while await self._in(self._storing, self.storer.catch_up):
-                pass
+            while (pause_seconds := await self._in(self._storing, self.processor.catch_up)) is not None:
+                await asyncio.sleep(pause_seconds)
 
     async def collect_for_ever(self) -> None:
         while True:
@@ -126,7 +128,7 @@ class Worker(faust.App):
             await self._in(self._storing, lambda: collect_memory(self._memory, self._services.control.state))
 
     def fail(self, error: BaseException) -> None:
-        self.storer.stopping.set()
+        self.processor.stopping.set()
         if not self.failure.done():
             self.failure.set_exception(error)
 
@@ -134,7 +136,7 @@ class Worker(faust.App):
         """Faust would make a data folder in the working directory. A worker keeps nothing on disk."""
 
     async def finish_batch(self) -> None:
-        self.storer.stopping.set()
+        self.processor.stopping.set()
         await self.loop.run_in_executor(self._storing, time.monotonic)  # Queues behind the batch in hand.
 
     @property
@@ -147,17 +149,20 @@ class Worker(faust.App):
 
     def _owns(self, request: WindowRequest) -> bool:
         state = self._services.control.state
-        return not self.storer.stopping.is_set() and owns(request, self.fetcher.current, state, self._address)
+        return not self.processor.stopping.is_set() and owns(
+            request, self.fetcher.current, state, self._address
+        )
 
     def _read_windows(self, request: WindowRequest) -> pa.Table | None:
         memory = self._memory
         if not self._owns(request):
             return None
         try:
-            recall_windows(self._services.store, memory, request)
-        except Unavailable:
+            if not load_windows(self._services.store, memory, request):
+                return None
+            held = memory.recent(request.key, now_ms(), request.key_ids)
+        except (Unavailable, Refused):  # The database gives the answer, or the refusal.
             return None
-        held = self.series.get(request.key) if memory.has_windows(request.key, request.life) else None
         return held if self._memory is memory else None  # A rebalance empties the table from another thread.
 
     async def _in(self, thread: ThreadPoolExecutor, work: Callable[..., T], *arguments: Any) -> T:
@@ -175,6 +180,7 @@ def _read(fetch: Fetch, registered: Registered | None) -> DecodedBatch | Unavail
         return None
     with metrics.stage_duration.labels("decode").time():
         try:
-            return read_slices(fetch.slices, registered)
+            batch, fetch.assignment.fetch_bytes = read_slices(fetch.slices, registered)
         except Unavailable as outage:
             return outage
+    return batch

@@ -5,7 +5,6 @@ changelogs.
 """
 
 import asyncio
-import gc
 import logging
 import time
 from collections.abc import Coroutine
@@ -18,7 +17,6 @@ from aiokafka.errors import (
     IllegalStateError,
     KafkaConnectionError,
     KafkaError,
-    OffsetOutOfRangeError,
 )
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
@@ -26,59 +24,21 @@ from faust.types import TP, ConsumerMessage
 from mode import Service
 
 from pipeline import metrics
-from pipeline.batch.decoded_batch import Slice
-from pipeline.broker.config import TIMEOUT_SECONDS
+from pipeline.batch.fetched import Slice
 from pipeline.broker.topics import MESSAGES, topic_name
-from pipeline.errors import Unavailable
 from pipeline.settings import Settings
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.worker.consumer_config import FETCH_WAIT_MS, IDLE_FETCH_WAIT_MS, consumer_arguments
-from pipeline.worker.fetches import Assignment, Cursor, Fetch
-from pipeline.worker.slicing import set_fetch_wait, slicing_consumer
+from pipeline.worker.fetches import Assignment, Cursor, Fetch, fill_a_batch
+from pipeline.worker.slicing import serve_others_first, set_fetch_wait, slicing_consumer
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MAX_FETCH_BYTES = 24 << 20  # After decompression.
 _IDLE_SECONDS = 2.0
 _TRAILING_SECONDS = 0.03
 _MIRROR_SECONDS = 2.0
-
-
-def _fill_a_batch(slices: list[Slice], settings: Settings) -> bool:
-    messages, size = sum(piece.messages for piece in slices), sum(piece.size for piece in slices)
-    return messages >= settings.batch_messages or size >= _MAX_FETCH_BYTES
-
-
-def reread(settings: Settings, partition: int, start: int, end: int) -> list[Slice] | None:
-    """Up to a full batch, read outside the group. None if Kafka no longer has `start`. It blocks."""
-
-    async def read() -> list[Slice]:
-        place = aiokafka.TopicPartition(topic_name(settings, MESSAGES), partition)
-        alone = {"group_id": None, "auto_offset_reset": "none"}
-        consumer = slicing_consumer(consumer_arguments(settings) | alone)
-        try:
-            await consumer.start()
-            consumer.assign([place])
-            consumer.seek(place, start)
-            slices: list[Slice] = [await consumer.getone()]
-            while slices[-1].end < end and not _fill_a_batch(slices, settings):
-                slices.append(await consumer.getone())
-            return slices
-        finally:
-            await consumer.stop()
-
-    try:
-        return asyncio.run(asyncio.wait_for(read(), TIMEOUT_SECONDS))
-    except OffsetOutOfRangeError:
-        return None
-    except (KafkaError, TimeoutError) as error:
-        raise Unavailable(
-            f"Kafka did not deliver offset {start} of partition {partition}: {error!r}"
-        ) from None
-    finally:
-        gc.collect(0)  # The consumer's cycles hold megabytes of responses, and a worker collects seldom.
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
@@ -127,13 +87,17 @@ class _Thread(driver.AIOKafkaConsumerThread):
             for place, (piece,) in (await consumer.getmany(timeout_ms=1000 * wait, max_records=1)).items():
                 set_fetch_wait(consumer, FETCH_WAIT_MS)
                 slices.append(piece)
-                behind[place] = piece.end < (consumer.last_stable_offset(place) or 0)
-                if _fill_a_batch(slices, self._settings):
+                behind[place] = piece.span.end < (consumer.last_stable_offset(place) or 0)
+                if fill_a_batch(slices, self._settings.batch_messages, assignment.fetch_bytes):
+                    serve_others_first(consumer, place)
                     return slices, True
                 # The first response was fetched ahead, so one more round follows; a backlog gets longer.
                 closes = closes or time.monotonic() + self._settings.batch_seconds / 2
                 trails = trails or time.monotonic() + _TRAILING_SECONDS
                 deadline = closes if any(behind.values()) else trails
+            await asyncio.sleep(
+                0
+            )  # Heartbeats and other partitions' fetches go on while one is decompressed.
         if not slices:
             set_fetch_wait(consumer, IDLE_FETCH_WAIT_MS)
         return slices, any(behind.values())
@@ -205,6 +169,7 @@ class BatchConsumer(driver.Consumer):
                 assignment.cursor, cursor, slices, more = None, None, [], False
             if assignment.revoked:
                 continue
+            assignment.lagging = more
             await self.wait_first(
                 self.callback(self._event(Fetch(assignment, cursor, slices))), self.suspend_flow.wait()
             )

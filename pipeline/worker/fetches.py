@@ -3,9 +3,10 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from pipeline.batch.decoded_batch import Slice
+from pipeline.batch.fetched import Slice
 from pipeline.store.checkpoints import Checkpoint
 
+MAX_FETCH_BYTES = 24 << 20  # After decompression.
 _FETCHES_IN_HAND = 2  # One is decoded while the other is stored.
 
 
@@ -28,6 +29,10 @@ class Assignment:
     """Set by the agent, and mirrored to the consumer group for Kafka's own tools."""
     room: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_FETCHES_IN_HAND))
     """Taken for each fetch and released when it is done with, which bounds memory."""
+    fetch_bytes: float = MAX_FETCH_BYTES
+    """Lowered by the agent while messages are dense with records and values."""
+    lagging: bool = False
+    """Whether Kafka had more than the last fetch took."""
 
 
 @dataclass(frozen=True)
@@ -37,3 +42,9 @@ class Fetch:
     assignment: Assignment
     cursor: Cursor | None
     slices: list[Slice]
+
+
+def fill_a_batch(slices: list[Slice], messages: int, size_bytes: float = MAX_FETCH_BYTES) -> bool:
+    if sum(piece.messages for piece in slices) >= messages:
+        return True
+    return sum(piece.size for piece in slices) >= min(size_bytes, MAX_FETCH_BYTES)

@@ -17,9 +17,10 @@ from pipeline.store.clickhouse import Store
 from pipeline.store.migrations import require_current
 from pipeline.store.windows import publish_limits
 from pipeline.worker.app import Worker
-from pipeline.worker.housekeeping import Housekeeper
 from pipeline.worker.lag import Lag
-from pipeline.worker.tenure import Services
+from pipeline.worker.maintenance import Maintenance
+from pipeline.worker.private_parts import require_private_parts
+from pipeline.worker.services import Services
 from pipeline.worker.web import Probes, routes
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ async def run_worker(settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    require_private_parts()
     store = Store(settings)
     services = Services(
         settings, store, Topics(settings), SyncProducer(settings), ControlLog(settings, store)
@@ -75,8 +77,8 @@ async def _work(services: Services, address: str, probes: Probes, stop: asyncio.
     worker = Worker(services, address)
     probes.alive, probes.unready_because = lambda: worker.alive, lambda: worker.unready_because
     probes.windows = worker.windows
-    housekeeper = Housekeeper(services, lambda: worker.keeps_house)
-    housekeeper.start(lambda bug: worker.loop.call_soon_threadsafe(worker.fail, bug))
+    maintenance = Maintenance(services, lambda: worker.maintains_database)
+    maintenance.start(lambda bug: worker.loop.call_soon_threadsafe(worker.fail, bug))
     # What exists by now lives for ever. One collection after each batch costs less than many during it.
     gc.freeze()
     gc.set_threshold(50_000)

@@ -13,9 +13,16 @@ log = logging.getLogger(__name__)
 
 
 def resume_points(
-    topics: Topics, partitions: Collection[int], stored: Mapping[int, Checkpoint], epoch: int
+    topics: Topics,
+    partitions: Collection[int],
+    stored: Mapping[int, Checkpoint],
+    epoch: int,
+    new: Collection[int],
 ) -> dict[int, Checkpoint]:
-    """Where Kafka has reused offsets, a new generation begins, numbered by the owner's `epoch`."""
+    """Where Kafka has reused offsets, a new generation begins, numbered by the owner's `epoch`.
+
+    A start is counted in the partitions that are `new` to this process, wherever messages wait.
+    """
     topic_id = topics.describe(MESSAGES).id
     first, end = topics.first_offsets(MESSAGES, partitions), topics.end_offsets(MESSAGES, partitions)
     points = {partition: stored.get(partition, Checkpoint()) for partition in partitions}
@@ -34,17 +41,22 @@ def resume_points(
                 *(point.settled.offset, first[partition] - 1, partition),
             )
             metrics.expired_offsets.inc(lost)
-        points[partition] = _from(point, first[partition])
+        point = _from(point, first[partition])
+        points[partition] = _started(point, end[partition]) if partition in new else point
     return points
 
 
 def _from(point: Checkpoint, first: int) -> Checkpoint:
     """With no offset before `first`, and no organisation behind that has come as far as the others."""
     offset = max(point.offset, first)
-    lanes = {org: _from(lane, first) for org, lane in point.behind.items()}
-    return replace(
-        point, offset=offset, behind={org: lane for org, lane in lanes.items() if lane.offset < offset}
-    )
+    positions = {org: _from(position, first) for org, position in point.behind.items()}
+    behind = {org: position for org, position in positions.items() if position.offset < offset}
+    return replace(point, offset=offset, within=point.within if offset == point.offset else 0, behind=behind)
+
+
+def _started(point: Checkpoint, end: int) -> Checkpoint:
+    behind = {org: _started(position, point.offset) for org, position in point.behind.items()}
+    return replace(point, starts=point.starts + (point.offset < end), behind=behind)
 
 
 def still_valid(topics: Topics, checkpoints: Mapping[int, Checkpoint]) -> bool:

@@ -1,29 +1,20 @@
 """An aiokafka consumer that yields slices in place of records. It uses private parts, hence the pin."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from struct import Struct
 from typing import Any
 
 import aiokafka
 import google_crc32c
-from aiokafka import codec
 from aiokafka.consumer import fetcher
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecordBase as Format
 
-from pipeline.batch.decoded_batch import Slice
-from pipeline.broker.records import Batch
+from pipeline.batch.fetched import Slice, Span
+from pipeline.broker.records import RecordBatch
+from pipeline.worker.decompression import PIECE_BYTES, Compressed, decompressed
 
-# After decompression, which can give any multiple of what was fetched.
-_MAX_SLICE_BYTES = 4 << 20
 _LEAST_MESSAGE_BYTES = 32  # Even an empty message fills a row in many columns.
-_DECOMPRESS: dict[int, Callable[[memoryview], bytes]] = {
-    Format.CODEC_NONE: bytes,
-    Format.CODEC_GZIP: codec.gzip_decode,
-    Format.CODEC_SNAPPY: codec.snappy_decode,
-    Format.CODEC_LZ4: codec.lz4_decode,
-    Format.CODEC_ZSTD: codec.zstd_decode,
-}
 _HEADER: Struct = Format.HEADER_STRUCT
 _RECORDS_START = _HEADER.size - Format.ATTRIBUTES_OFFSET
 _OF_A_TRANSACTION = Format.TRANSACTIONAL_MASK | Format.CONTROL_MASK
@@ -37,6 +28,12 @@ def slicing_consumer(arguments: dict[str, Any]) -> aiokafka.AIOKafkaConsumer:
 
 def set_fetch_wait(consumer: aiokafka.AIOKafkaConsumer, wait_ms: int) -> None:
     consumer._fetcher._fetch_max_wait_ms = wait_ms
+
+
+def serve_others_first(consumer: aiokafka.AIOKafkaConsumer, partition: aiokafka.TopicPartition) -> None:
+    """aiokafka would hand out all that it has of one partition before any of the next."""
+    if partition in (fetched := consumer._fetcher._records):
+        fetched[partition] = fetched.pop(partition)
 
 
 class _Response:
@@ -66,25 +63,34 @@ class _Slices(fetcher.PartitionRecords):  # type: ignore[misc]
     next_fetch_offset: int
 
     def _unpack_records(self) -> Iterator[Slice]:
-        unread = self._records.batches()
-        while (piece := self._next_slice(unread)).end > piece.start:
-            yield piece
+        """A slice is empty if all of it lies before the offset that was asked for."""
+        batches: list[RecordBatch] = []
+        start, newest_ms, size = self.next_fetch_offset, 0, 0
+        for batch, end in self._pieces():
+            if end > self.next_fetch_offset:
+                self.next_fetch_offset, newest_ms = end, max(newest_ms, batch.appended_ms)
+                batches.append(batch)
+            size += max(len(batch.records), _LEAST_MESSAGE_BYTES * batch.messages)
+            if size >= PIECE_BYTES:
+                yield self._slice(start, newest_ms, batches, size)
+                batches, start, newest_ms, size = [], self.next_fetch_offset, 0, 0
+        if batches:
+            yield self._slice(start, newest_ms, batches, size)
 
-    def _next_slice(self, unread: Iterator[tuple[tuple[int, ...], bytes]]) -> Slice:
-        start, newest_ms, messages, size = self.next_fetch_offset, 0, 0, 0
-        batches = []
+    def _slice(self, start: int, newest_ms: int, batches: list[RecordBatch], size: int) -> Slice:
+        span = Span(self._tp.partition, start, self.next_fetch_offset, newest_ms)
+        return Slice(span, batches, sum(batch.messages for batch in batches), size if batches else 0)
+
+    def _pieces(self) -> Iterator[tuple[RecordBatch, int]]:
         # Under LogAppendTime, a batch's latest timestamp is that of every record in it.
-        for (base, _, _, _, crc, flags, last, _, ms, producer, _, _, count), data in unread:
+        for (base, _, _, _, crc, flags, last, _, ms, producer, _, _, count), data in self._records.batches():
             if google_crc32c.value(data) != crc:
                 raise CorruptRecordException(f"invalid CRC in {self._tp}")
+            end, records = base + last + 1, memoryview(data)[_RECORDS_START:]
             if not flags & _OF_A_TRANSACTION or self._is_committed(base, flags, producer):
-                records = _DECOMPRESS[flags & Format.CODEC_MASK](memoryview(data)[_RECORDS_START:])
-                batches.append(Batch(base, ms, count, records))
-                messages, size = messages + count, size + max(len(records), _LEAST_MESSAGE_BYTES * count)
-            newest_ms, self.next_fetch_offset = max(newest_ms, ms), base + last + 1
-            if size >= _MAX_SLICE_BYTES:
-                break
-        return Slice(self._tp.partition, start, self.next_fetch_offset, newest_ms, batches, messages, size)
+                yield from decompressed(Compressed(base, end, ms, count, flags & Format.CODEC_MASK, records))
+            else:
+                yield RecordBatch(base, ms, 0, b""), end
 
     def _is_committed(self, base_offset: int, flags: int, producer: int) -> bool:
         """False for what an aborted transaction wrote, and for the marker that ends any."""

@@ -17,7 +17,8 @@ from pipeline.broker.topics import CONTROL, DEAD_LETTERS, MESSAGES
 from pipeline.cli.main import main
 from pipeline.store.journal import Journal
 from pipeline.worker.app import Worker
-from pipeline.worker.tenure import Tenure
+from pipeline.worker.partition_owner import PartitionOwner
+from pipeline.worker.slow_flows.catch_up import CatchUp
 
 COUNTING_TABLES = ["raw", "minutes", "hours", "days", "usage_counts"]
 
@@ -33,6 +34,8 @@ def trace(event, **details):
 
 
 def reach(step, **details):
+    if __name__ != "__main__":  # A worker's child process, which only tries messages.
+        return
     taken = _FOLDER / f"taken-{os.getpid()}"
     try:
         action = (_FOLDER / f"{step}.order").replace(taken).read_text()
@@ -72,13 +75,13 @@ def _decode(decode, *arguments, **named):
     return decode(*arguments, **named)
 
 
-@around(Tenure, "commit")
-def _commit(commit, tenure, slices, *rest):
-    _thread.batch = {"epoch": tenure.epoch, "ranges": [piece[:3] for piece in slices]}
+@around(PartitionOwner, "commit_batch")
+def _commit(commit, owner, batch):
+    _thread.batch = {"epoch": owner.epoch, "ranges": [span[:3] for span in batch.spans]}
     try:
         trace("began", **in_hand())
         reach("fetched")
-        commit(tenure, slices, *rest)
+        commit(owner, batch)
         trace("committed", **in_hand())
     except Exception as error:
         trace("failed", error=type(error).__name__, **in_hand())
@@ -87,11 +90,11 @@ def _commit(commit, tenure, slices, *rest):
         _thread.batch = None
 
 
-@around(Tenure, "commit_late")
-def _commit_late(commit, tenure, portion):
-    _thread.late_epoch = tenure.epoch
+@around(CatchUp, "take_turn")
+def _take_turn(take_turn, catch_up):
+    _thread.late_epoch = catch_up._owner.epoch
     try:
-        commit(tenure, portion)
+        return take_turn(catch_up)
     finally:
         _thread.late_epoch = None
 

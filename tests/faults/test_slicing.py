@@ -8,7 +8,7 @@ import aiokafka
 import pytest
 from aiokafka.errors import CorruptRecordException
 
-from pipeline.batch.decoded_batch import read_slices
+from pipeline.batch.fetched import unpack
 from pipeline.broker.topics import MESSAGES
 from pipeline.worker.consumer_config import consumer_arguments
 from pipeline.worker.slicing import slicing_consumer
@@ -33,18 +33,18 @@ def slices_of(rig, partition, start=0):
             consumer.assign([place])
             consumer.seek(place, start)
             slices = []
-            while not slices or slices[-1].end < end:
+            while not slices or slices[-1].span.end < end:
                 slices += (await consumer.getmany(timeout_ms=60_000, max_records=1))[place]
             return slices
 
     slices = asyncio.run(read())
-    assert slices[0].start == start
-    assert all(before.end == after.start for before, after in pairwise(slices))
+    assert slices[0].span.start == start
+    assert all(before.span.end == after.span.start for before, after in pairwise(slices))
     return slices
 
 
 def values_of(slices):
-    return read_slices(slices).values.to_pylist()
+    return unpack(slices).values.to_pylist()
 
 
 def write(producer, rig, partition, values):
@@ -65,11 +65,11 @@ def test_a_slice_may_begin_inside_a_batch(topic):
     producer = Ledger(topic).new_producer(linger_ms=1000)
     times = write(producer, topic, 0, [b"a", b"b", None, b""]) + write(producer, topic, 0, [b"e"])
     (piece,) = slices_of(topic, 0, start=1)
-    inbox = read_slices([piece])
-    assert inbox.values.to_pylist() == [b"b", b"", b"", b"e"]
-    assert inbox.offset.tolist() == [1, 2, 3, 4]
-    assert inbox.appended_ms.tolist() == times[1:]
-    assert piece.newest_ms == times[-1]
+    fetched = unpack([piece])
+    assert fetched.values.to_pylist() == [b"b", b"", b"", b"e"]
+    assert fetched.offset.tolist() == [1, 2, 3, 4]
+    assert fetched.appended_ms.tolist() == times[1:]
+    assert piece.span.newest_ms == times[-1]
 
 
 def test_slices_cover_markers_and_aborted_messages_without_holding_them(topic):
@@ -83,7 +83,7 @@ def test_slices_cover_markers_and_aborted_messages_without_holding_them(topic):
     for start, values in ((0, [b"kept"]), (1, [b"kept"]), (3, [])):
         slices = slices_of(topic, 1, start)
         assert values_of(slices) == values
-        assert slices[-1].end == 6
+        assert slices[-1].span.end == 6
 
 
 def test_a_small_response_that_unpacks_to_much_comes_in_bounded_slices(topic):
@@ -112,9 +112,9 @@ def test_values_are_found_whatever_surrounds_them(topic, codec):
         timestamp = chance.choice([1, 1 << 40, 1 << 62])
         producer.produce(topic.topic(), value, some_bytes(), 3, headers=headers, timestamp=timestamp)
     assert producer.flush(60) == 0
-    inbox = read_slices(slices_of(topic, 3, start))
-    assert inbox.values.to_pylist() == [value or b"" for value in values]
-    assert inbox.offset.tolist() == list(range(start, start + 600))
+    fetched = unpack(slices_of(topic, 3, start))
+    assert fetched.values.to_pylist() == [value or b"" for value in values]
+    assert fetched.offset.tolist() == list(range(start, start + 600))
 
 
 def test_a_batch_that_was_damaged_on_its_way_is_not_read():

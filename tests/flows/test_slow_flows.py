@@ -10,12 +10,11 @@ from confluent_kafka.admin import NewPartitions
 
 from pipeline.admin.backups import back_up
 from pipeline.admin.spreading import spread_homes
-from pipeline.batch.decoded_batch import read_slices
 from pipeline.broker.topics import MESSAGES
 from pipeline.clock import now_ms
 from pipeline.control import events
 from pipeline.store.checkpoints import load_checkpoints
-from pipeline.worker.faust_internals import reread
+from pipeline.worker.rereading import reread
 from tests.model import flows, writing
 from tests.model.ledger import Ledger
 from tests.model.traffic import message_of, record_of
@@ -137,7 +136,7 @@ def test_reading_messages_again_leaves_none_of_them_for_the_garbage_collector(de
     gc.disable()  # A worker collects seldom.
     tracemalloc.start()
     try:
-        sizes = [reread(deployment.settings, partition, 0, 1)[0].size for _ in range(8)]
+        sizes = [reread(deployment.settings, partition, 0, 1).values.nbytes for _ in range(8)]
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -151,7 +150,7 @@ def test_a_late_organisation_passes_a_whole_batch_of_others_messages_in_one_read
     partition = ledger.entries[0].arrival.partition
 
     def offsets(settings):
-        return read_slices(reread(settings, partition, 7, 6000)).offset.tolist()
+        return reread(settings, partition, 7, 6000).offset.tolist()
 
     assert offsets(deployment.settings) == list(range(7, 6000))
     assert 1000 <= len(offsets(deployment.settings.model_copy(update={"batch_messages": 1000}))) < 3000

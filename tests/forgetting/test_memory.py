@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from pipeline.state import rings, values
-from pipeline.state.memory import Memory, Strands
+from pipeline.state.memory import Memory, PointRuns
 
 START_MS = 1_700_000_000_000
 
@@ -29,7 +29,7 @@ def add(memory, records, now_ms, life=0):
     reading, key = np.array([point[:2] for point in numbers + others]).T
     texts = memory.texts.cells(pa.array([json.dumps(point[2]) for point in others], pa.string()))
     events = memory.events(
-        slot, ts, Strands.singles(reading, key), np.append([point[2] for point in numbers], texts)
+        slot, ts, PointRuns.singles(reading, key), np.append([point[2] for point in numbers], texts)
     )
     memory.note_readings(slot, ts)
     memory.move_latest(events)
@@ -136,7 +136,7 @@ def test_memory_stays_within_24_bytes_a_number_and_200_a_series():
         slots, ts = memory.slots(names, np.zeros(len(names), int))[0], np.full(len(names), START_MS + number)
         reading, key = np.divmod(np.arange(len(names) * keys), keys)
         memory.windows.add(
-            memory.events(slots, ts, Strands.singles(reading, key + 1), reading * 0.5), START_MS
+            memory.events(slots, ts, PointRuns.singles(reading, key + 1), reading * 0.5), START_MS
         )
 
     memory = Memory(30, 3600)

@@ -88,25 +88,26 @@ def test_decoding_agrees_with_fastavro(seed, bad_share):
 def test_validation_accounts_for_every_record_of_any_bytes(seed):
     chance = random.Random(seed)
 
-    def envelopeled():
+    def in_an_envelope():
         values = [good_value(chance), mutated(good_value(chance), chance)]
         return envelope.Envelope(
             values, [0, 1], [5, 6], [NOW] * 2, [NOW] * 2, {1: [0]}, 2, 3, [7, 8]
         ).encode()
 
     values = [
-        mutated(envelopeled() if chance.random() < 0.3 else good_value(chance), chance) for _ in range(2000)
+        mutated(in_an_envelope() if chance.random() < 0.3 else good_value(chance), chance)
+        for _ in range(2000)
     ]
-    inbox = read_slices(list(unpacked(batch_of(*values, appended_ms=NOW))))
+    batch = read_slices(list(unpacked(batch_of(*values, appended_ms=NOW)))).batch
 
-    records, refused = inbox.valid.records, inbox.valid.refused
-    sent = inbox.messages["records"].value_lengths().to_pylist()
+    records, refused = batch.valid.records, batch.valid.refused
+    sent = batch.messages["records"].value_lengths().to_pylist()
     expected = {(row, index) for row, count in enumerate(sent) for index in range(count)}
     kept = list(zip(records.message.tolist(), records.index.tolist(), strict=True))
     lost = [(row, index) for row, at, *_ in refused for index in (range(sent[row]) if at < 0 else [at])]
     assert sorted(kept + lost) == sorted(expected)
     assert kept
     assert lost
-    assert inbox.envelopes
+    assert batch.envelopes
     assert np.isfinite(records.numbers.value.to_numpy()).all()
     assert None not in map(msgspec.json.decode, records.others.value.to_pylist())

@@ -16,8 +16,9 @@ import pyarrow as pa
 from aiokafka import TopicPartition
 
 from pipeline.batch import saves
-from pipeline.batch.decoded_batch import Slice, read_slices
+from pipeline.batch.decoded_batch import decoded_batch
 from pipeline.batch.duplicates import after_a_twin, twins
+from pipeline.batch.fetched import Slice, unpack
 from pipeline.batch.key_ids import Numbered
 from pipeline.batch.senders import senders_of
 from pipeline.cli.runtime import reuse_freed_memory
@@ -50,10 +51,10 @@ class Parts:
     def take(self, slices: list[Slice]) -> None:
         memory = self._memory
         with self.step("decode, check and fingerprint"):
-            inbox = read_slices(slices)
-            records, fingerprint = inbox.valid.records, inbox.valid.fingerprint
+            batch = decoded_batch(unpack(slices))
+            records, fingerprint = batch.valid.records, batch.valid.fingerprint
         with self.step("find devices and duplicates"):
-            senders = senders_of(inbox.messages, self._control)
+            senders = senders_of(batch.messages, self._control)
             device, (slots, _) = senders.of_message[records.message], memory.slots(senders.key, senders.life)
             new = ~after_a_twin(twins(device, records.ts, fingerprint), np.ones(len(records), bool))
         with self.step(_UNMETERED):

@@ -47,24 +47,25 @@ async def read_recent(org: ReadOrg, device: Device, keys: Keys, backend: Engines
         state = await asyncio.wait_for(asyncio.shield(backend.synced()), _SYNC_SECONDS)
 
     def answer() -> Json:
+        ids = (state or backend.state).key_ids.get(org.id, {})
+        key_ids = [ids[key] for key in keys if key in ids] if keys else None
         if state:
-            events, source = request.app.state.windows.read(state, org.id, device)
+            events, source = request.app.state.windows.read(state, org.id, device, key_ids)
         else:
             life = backend.state.life(org.id, device)
-            events, source = stored_windows(backend.store, org.id, device, life), "database"
+            events, source = stored_windows(backend.store, org.id, device, life, key_ids), "database"
         if not len(events):
             known_device(backend, org.id, device)
-        return Json(_by_key(backend, org.id, events, set(keys)), headers={SOURCE_HEADER: source})
+        return Json(_by_key(backend, org.id, events), headers={SOURCE_HEADER: source})
 
     return await run_in_threadpool(answer)
 
 
-def _by_key(backend: Backend, org: str, events: pa.Table, keys: set[str]) -> dict[str, list[RecentEvent]]:
+def _by_key(backend: Backend, org: str, events: pa.Table) -> dict[str, list[RecentEvent]]:
     key_ids, *columns = (column.to_pylist() for column in events.columns)
     names = backend.key_names(org, max(key_ids, default=0))
     windows: dict[str, list[RecentEvent]] = {}
     for key_id, ts, number, text in zip(key_ids, *columns, strict=True):
-        if not keys or names[key_id - 1] in keys:
-            event = RecentEvent(ts, msgspec.Raw(text) if text else number)
-            windows.setdefault(names[key_id - 1], []).append(event)
+        event = RecentEvent(ts, msgspec.Raw(text) if text else number)
+        windows.setdefault(names[key_id - 1], []).append(event)
     return dict(sorted(windows.items()))

@@ -31,11 +31,17 @@ def heads_of(values: pa.Array) -> pa.DictionaryArray:
 
 
 def decode(
-    values: pa.Array, registered: Registered | None = None, heads: pa.DictionaryArray | None = None
+    values: pa.Array,
+    registered: Registered | None = None,
+    heads: pa.DictionaryArray | None = None,
+    sizes: Ints | None = None,
 ) -> tuple[pa.RecordBatch, list[Refusal]]:
-    """One row of `wire.ARROW_SCHEMA` a value. The row of a refused value is an empty message."""
+    """One row of `wire.ARROW_SCHEMA` a value. The row of a refused value is an empty message.
+
+    `sizes` are the values' lengths as they were sent, if any has been cut short since.
+    """
     batch = _Batch(values)
-    sizes = as_numpy(pc.binary_length(values))
+    sizes = as_numpy(pc.binary_length(values)) if sizes is None else sizes
     for row in np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist():
         detail = f"the message is {sizes[row]:,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}"
         batch.refuse([row], detail, Reason.TOO_LARGE)

@@ -101,6 +101,7 @@ class Writer(Decoder):
     """`texts` are as for `shape_of`. Raises `Refused` for a schema that is invalid or incompatible."""
 
     def __init__(self, texts: Sequence[str], header_bytes: int = REGISTRY_HEADER_BYTES) -> None:
+        self.texts = tuple(texts)
         shape = shape_of(texts)
         self._project = projection(shape, READER)
         super().__init__(shape, header_bytes)

@@ -5,13 +5,19 @@ import { action } from "../connection.js";
 import { field, fill, h, panel, problemLine } from "../dom.js";
 
 const SAMPLE = '{"temperature": 21.5, "status": "running"}';
-const DROPPED = { duplicate: "it is a duplicate", too_old: "it is too old" };
+const DROPPED = {
+  duplicate: "it is a duplicate",
+  too_old: "it is too old",
+  no_values: "it has no values",
+  key_cap: "the plan has no room for its keys",
+};
 
-function verdict({ error, saved_as, dropped }) {
+function verdict({ error, saved_as, dropped, skipped_keys }) {
   if (error) return h("p.verdict.failed", {}, `Would become a dead letter: ${error}`);
   if (dropped) return h("p.verdict", {}, `Would not be stored: ${DROPPED[dropped]}`);
   if (!saved_as) return h("p.verdict", {}, "Would not be saved");
-  return h("p.verdict.saved", {}, `Would be saved as ${saved_as}`);
+  const without = skipped_keys.length ? `, without keys that the plan has no room for: ${skipped_keys.join(", ")}` : "";
+  return h("p.verdict.saved", {}, `Would be saved as ${saved_as}${without}`);
 }
 
 function step({ line, block, outcome, values }) {

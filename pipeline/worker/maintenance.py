@@ -1,6 +1,6 @@
-"""The work that keeps the database from growing. Each chore has a thread, so that none holds up another.
+"""The work that keeps the database from growing. Each job has a thread, so that none holds up another.
 
-Any chore may die at any point, or run on two workers at once.
+Any job may die at any point, or run on two workers at once.
 """
 
 import logging
@@ -14,7 +14,7 @@ from pipeline.control import deletion
 from pipeline.errors import TidemarkError
 from pipeline.store import purges, retention, windows
 from pipeline.store.clickhouse import QueryFailed, Store
-from pipeline.worker.tenure import Services
+from pipeline.worker.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _PLANS_SECONDS = 60
 _QUERY_SECONDS = 3600  # A trim reads the whole table.
 
 
-class Housekeeper:
+class Maintenance:
     """Every worker trims. The rest is for the one that is `on_duty`."""
 
     def __init__(self, services: Services, on_duty: Callable[[], bool]) -> None:
@@ -38,17 +38,17 @@ class Housekeeper:
         metrics.oldest_deletion.set_function(self._oldest_deletion_seconds)
 
     def start(self, failed: Callable[[BaseException], object]) -> None:
-        """`failed` hears of a bug, on the chore's thread."""
-        chores = {
+        """`failed` hears of a bug, on the job's thread."""
+        jobs = {
             self._trim: 0.0,
             self._collect: self._period_seconds,
             self._erase_expired: min(self._period_seconds, _PLANS_SECONDS),
             self._purge: 2 * _TICK_SECONDS,
         }
-        for chore, seconds in chores.items():
-            threading.Thread(target=_repeat, args=(chore, seconds, failed), daemon=True).start()
+        for job, seconds in jobs.items():
+            threading.Thread(target=_repeat, args=(job, seconds, failed), daemon=True).start()
 
-    # Each chore returns whether it ran.
+    # Each job returns whether it ran.
 
     def _trim(self) -> bool:
         self._services.inserted.wait()
@@ -96,14 +96,14 @@ class Housekeeper:
         return (now_ms() - oldest_ms) / SECOND_MS if oldest_ms else 0
 
 
-def _repeat(chore: Callable[[], bool], seconds: float, failed: Callable[[BaseException], object]) -> None:
+def _repeat(job: Callable[[], bool], seconds: float, failed: Callable[[BaseException], object]) -> None:
     while True:
         started = time.monotonic()
         try:
-            ran = chore()
+            ran = job()
             pause = started + seconds - time.monotonic() if ran else _TICK_SECONDS
         except (TidemarkError, QueryFailed) as failure:  # No reason to stop storing. The metrics show it.
-            log.warning("housekeeping will try again: %s", failure)
+            log.warning("maintenance will try again: %s", failure)
             pause = min(seconds, _RETRY_SECONDS) or _RETRY_SECONDS
         except Exception as bug:  # noqa: BLE001
             failed(bug)

@@ -1,4 +1,4 @@
-"""The fate of each record, once the flow and the key dictionary have spoken."""
+"""What becomes of each record, given what is stored already and what its flow did."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from pipeline.batch.admission import Admitted
 from pipeline.batch.duplicates import after_a_twin
+from pipeline.batch.store_lookups import Known
 from pipeline.columns import Ints, Mask
-from pipeline.control.coverage import Ages
 from pipeline.flows import FlowOutput, Saved
 from pipeline.messages.limits import MAX_RECORDS, Reason
 from pipeline.messages.records import Records
@@ -18,45 +18,31 @@ _FORGOTTEN = "its hour holds readings whose fingerprints have expired, so it cou
 
 
 @dataclass(frozen=True)
-class Standing:
-    """What is known of each admitted record before its flow runs."""
-
-    ages: Ages
-    forgotten: Mask
-    """Its hour may hold it already, and there is no telling."""
-    stored_before: Mask
-    revision: Ints
-    twin: Ints
-
-    @property
-    def storable(self) -> Mask:
-        return ~(self.ages.uncovered | self.forgotten | self.stored_before)
-
-
-@dataclass(frozen=True)
-class Fates:
+class Outcomes:
     readings: Mask
     attributes: Mask
     duplicates: Mask
+    too_old: Mask
     refused: list[Refusal]
 
 
-def fates(admitted: Admitted, standing: Standing, output: FlowOutput, has_values: Mask) -> Fates:
+def outcomes_of(admitted: Admitted, known: Known, output: FlowOutput, has_values: Mask) -> Outcomes:
     """`has_values` says which records have a value left to store."""
     records = admitted.records
     telemetry = output.saved_as == Saved.TELEMETRY
     attributes = output.saved_as == Saved.ATTRIBUTES
-    storable = telemetry & standing.storable & has_values
-    duplicates = (standing.stored_before | after_a_twin(standing.twin, storable)) & ~attributes
+    storable = telemetry & known.storable & has_values
+    duplicates = (known.stored_before | after_a_twin(known.twin, storable)) & ~attributes
 
     failed = _rows_of(output.refused, records)
     refused = [
         refusal for refusal, spared in zip(output.refused, duplicates[failed], strict=True) if not spared
     ]
-    for faulty, detail in ((standing.ages.uncovered, _TOO_OLD), (standing.forgotten, _FORGOTTEN)):
-        rows = np.flatnonzero(faulty & telemetry & ~duplicates)
+    too_old = (known.ages.uncovered | known.forgotten) & telemetry & ~duplicates
+    for faulty, detail in ((known.ages.uncovered, _TOO_OLD), (known.forgotten, _FORGOTTEN)):
+        rows = np.flatnonzero(faulty & too_old)
         refused += refusals(records.message[rows], records.index[rows], Reason.TOO_OLD, detail)
-    return Fates(storable & ~duplicates, attributes & has_values, duplicates, refused)
+    return Outcomes(storable & ~duplicates, attributes & has_values, duplicates, too_old, refused)
 
 
 def _rows_of(refused: list[Refusal], records: Records) -> Ints:

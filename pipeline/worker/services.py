@@ -1,0 +1,22 @@
+"""A worker's connections, which last as long as the process."""
+
+import threading
+from dataclasses import dataclass, field
+
+from pipeline.broker.delivery import SyncProducer
+from pipeline.broker.topics import Topics
+from pipeline.control.log import ControlLog
+from pipeline.settings import Settings
+from pipeline.store.clickhouse import Store
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    store: Store
+    topics: Topics
+    producer: SyncProducer
+    control: ControlLog
+    inserted: threading.Event = field(default_factory=threading.Event)
+    """Set after each batch that adds to the state manager's table."""
+    stopping: threading.Event = field(default_factory=threading.Event)
