@@ -176,4 +176,6 @@ def _verdict(record: Any) -> str:
     if not record["values"]:
         return "Nothing would be saved."
     saved = f"Would be saved as {record['saved_as']}: {shown(record['values'])}"
-    return saved + (f", without {shown(record['skipped_keys'])}: the plan has no room" if record["skipped_keys"] else "")
+    return saved + (
+        f", without {shown(record['skipped_keys'])}: the plan has no room" if record["skipped_keys"] else ""
+    )

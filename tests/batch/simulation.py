@@ -46,8 +46,12 @@ class MemoryStore:
     def add(self, batches):
         for row in (row for batch in batches for row in batch.to_pylist()):
             device = row["org"], row["device"], row["life"]
-            values = {key: (value, "") for key, value in zip(row["number_ids"], row["number_values"], strict=True)}
-            values |= {key: (0.0, text) for key, text in zip(row["other_ids"], row["other_values"], strict=True)}
+            values = {
+                key: (value, "") for key, value in zip(row["number_ids"], row["number_values"], strict=True)
+            }
+            values |= {
+                key: (0.0, text) for key, text in zip(row["other_ids"], row["other_values"], strict=True)
+            }
             ts = round(row["ts"].timestamp() * 1000)
             if row["kind"] in (journal.READING, journal.OLD_READING):
                 self.readings[*device, ts].append((row["fingerprint"], row["revision"], values))
@@ -77,7 +81,9 @@ class MemoryStore:
 
     def latest_sizes(self, series):
         found = self.latest_values(series).to_pylist()
-        return table([each | {"size": len(each["text"].encode())} for each in found], row=pa.int64(), size=pa.int64())
+        return table(
+            [each | {"size": len(each["text"].encode())} for each in found], row=pa.int64(), size=pa.int64()
+        )
 
     def records_at(self, records):
         wanted, found = set(records["fingerprint"].to_pylist()), {}
@@ -86,7 +92,9 @@ class MemoryStore:
             for fingerprint, revision, _ in self.readings[*device, round(asked["ts"].timestamp() * 1000)]:
                 named = asked | {"fingerprint": fingerprint if fingerprint in wanted else None}
                 found[tuple(named.values())] = named | {"revision": revision}
-        return pa.Table.from_pylist(list(found.values()), records.schema.append(pa.field("revision", pa.uint32())))
+        return pa.Table.from_pylist(
+            list(found.values()), records.schema.append(pa.field("revision", pa.uint32()))
+        )
 
     def forgetful_hours(self, hours, now_ms):
         return []  # Nothing expires here.
@@ -192,7 +200,9 @@ class Simulation:
 
     def _comparable(self, model):
         names, store = self.control.state.key_names, self.store
-        devices = [(name, each, device) for name, org in model.orgs.items() for each, device in org.devices.items()]
+        devices = [
+            (name, each, device) for name, org in model.orgs.items() for each, device in org.devices.items()
+        ]
 
         def plain(number, text):
             return identity(normal(json.loads(text)) if text else number)
@@ -200,12 +210,24 @@ class Simulation:
         return {
             "readings": (
                 Counter(
-                    (org, device, ts, fingerprint, frozenset((names[org][k - 1], plain(*v)) for k, v in values.items()))
+                    (
+                        org,
+                        device,
+                        ts,
+                        fingerprint,
+                        frozenset((names[org][k - 1], plain(*v)) for k, v in values.items()),
+                    )
                     for (org, device, _, ts), rows in store.readings.items()
                     for fingerprint, _, values in rows
                 ),
                 Counter(
-                    (org, name, ts, checks.fingerprint(sent), frozenset((k, identity(v)) for k, v in values.items()))
+                    (
+                        org,
+                        name,
+                        ts,
+                        checks.fingerprint(sent),
+                        frozenset((k, identity(v)) for k, v in values.items()),
+                    )
                     for org, name, device in devices
                     for ts, values, sent in device.readings
                 ),
@@ -216,14 +238,22 @@ class Simulation:
                     for (org, device, _), latest in store.latest.items()
                     for key, (ts, _, *value) in latest.items()
                 },
-                {(org, name, k): (ts, identity(v)) for org, name, device in devices for k, (ts, v) in device.latest.items()},
+                {
+                    (org, name, k): (ts, identity(v))
+                    for org, name, device in devices
+                    for k, (ts, v) in device.latest.items()
+                },
             ),
             "attributes": (
                 {
                     (org, device, names[org][key - 1]): (ts, plain(*value))
                     for (org, device, _, key), (ts, *value) in store.attributes.items()
                 },
-                {(org, name, k): (ts, identity(v)) for org, name, device in devices for k, (ts, v) in device.attributes.items()},
+                {
+                    (org, name, k): (ts, identity(v))
+                    for org, name, device in devices
+                    for k, (ts, v) in device.attributes.items()
+                },
             ),
             "usage": (
                 +store.usage,

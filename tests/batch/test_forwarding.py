@@ -23,7 +23,11 @@ def strays(simulation, count):
 @pytest.mark.parametrize("seed", range(4))
 def test_crashes_after_forwarding_lose_and_double_nothing(seed, monkeypatch):
     monkeypatch.setattr(forwarding, "_ENVELOPE_BYTES", 1000)
-    rng, traffic, simulation = random.Random(seed), Traffic(seed, PLANS, devices=3), Simulation(PLANS, partitions=3)
+    rng, traffic, simulation = (
+        random.Random(seed),
+        Traffic(seed, PLANS, devices=3),
+        Simulation(PLANS, partitions=3),
+    )
     landing = {}  # A device's messages keep their order only if they take one route.
     for _ in range(25):
         for message in traffic.messages(20):

@@ -17,7 +17,9 @@ class Both:
     def __getattr__(self, name):
         def ask(*arguments):
             answers = [getattr(store, name)(*arguments) for store in self._stores]
-            rows = [sorted(map(repr, each if isinstance(each, list) else each.to_pylist())) for each in answers]
+            rows = [
+                sorted(map(repr, each if isinstance(each, list) else each.to_pylist())) for each in answers
+            ]
             assert rows[0] == rows[1], name
             self.answered[name] += len(rows[0])
             return answers[0]
@@ -27,7 +29,11 @@ class Both:
 
 def test_both_stores_give_the_same_answers(deployment):
     flow = writing.flow_of([("latest", {"x": "a", "y": "on"}), *flows.DEFAULT_STEPS])
-    simulation, traffic, journal = Simulation(flows={"default": flow}), Traffic(1), Journal(deployment.store, 1, [0])
+    simulation, traffic, journal = (
+        Simulation(flows={"default": flow}),
+        Traffic(1),
+        Journal(deployment.store, 1, [0]),
+    )
     simulation.lookups = both = Both(Lookups(deployment.store), simulation.store)
     for _ in range(4):
         simulation.restart()

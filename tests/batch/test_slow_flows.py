@@ -17,7 +17,11 @@ NOTE = writing.flow_of([("set", {"note": ("literal", "x" * 8000)}), *flows.DEFAU
 
 def readings(simulation, org, messages, records=1, values=None):
     return [
-        message_of("pump", [record_of(simulation.now_ms - n * records - at, values or {"a": 1}) for at in range(records)], org)
+        message_of(
+            "pump",
+            [record_of(simulation.now_ms - n * records - at, values or {"a": 1}) for at in range(records)],
+            org,
+        )
         for n in range(messages)
     ]
 
@@ -38,7 +42,9 @@ def test_any_budgets_portions_and_restarts_give_what_the_model_does(seed, monkey
             backlog = simulation.backlog(org, at)
             backlog.portion_weight = rng.choice([1, 50])
             for _ in range(rng.randrange(6)):
-                portions += not backlog.finished and bool(simulation.take_turn(org, backlog, rng.choice([0, 60])))
+                portions += not backlog.finished and bool(
+                    simulation.take_turn(org, backlog, rng.choice([0, 60]))
+                )
         if rng.random() < 0.3:
             simulation.restart()
     assert portions
@@ -55,12 +61,22 @@ def test_what_a_flow_would_make_is_counted_before_it_runs():
 
 
 def test_what_would_be_loaded_for_a_flow_is_counted_before_it_is_loaded():
-    simulation = Simulation({"wordy": {}}, {"wordy": writing.flow_of([("latest", {"was": "a"}), *flows.DEFAULT_STEPS])})
+    simulation = Simulation(
+        {"wordy": {}}, {"wordy": writing.flow_of([("latest", {"was": "a"}), *flows.DEFAULT_STEPS])}
+    )
     for device in range(20):
-        simulation.send([message_of(f"d{device}", [record_of(simulation.now_ms - 1, {"a": f"{device}" * 30_000})], "wordy")])
+        simulation.send(
+            [
+                message_of(
+                    f"d{device}", [record_of(simulation.now_ms - 1, {"a": f"{device}" * 30_000})], "wordy"
+                )
+            ]
+        )
     simulation.commit()
     simulation.restart()
-    simulation.send(message_of(f"d{device}", [record_of(simulation.now_ms, {"b": 1})], "wordy") for device in range(20))
+    simulation.send(
+        message_of(f"d{device}", [record_of(simulation.now_ms, {"b": 1})], "wordy") for device in range(20)
+    )
     simulation.commit(size_bytes=500_000)
     assert list(simulation.checkpoints[0].behind) == ["wordy"]
     assert simulation.context.memory.size_bytes < 10_000

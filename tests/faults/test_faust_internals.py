@@ -1,8 +1,17 @@
 """What Tidemark needs of Faust's private parts. Run these before changing its pin."""
 
+import asyncio
+
+import pytest
+from aiokafka.consumer.fetcher import PartitionRecords
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from faust.transport.consumer import Consumer as TransportConsumer
 
 from pipeline.broker.topics import MESSAGES, group_id
+from pipeline.errors import Refused
+from pipeline.settings import Settings
+from pipeline.worker.main import run_worker
+from pipeline.worker.private_parts import require_private_parts
 from tests.faults.rig import soon
 from tests.model.ledger import Ledger
 from tests.model.traffic import Traffic
@@ -37,3 +46,14 @@ def test_a_fatal_group_error_ends_the_worker(rig):
     worker = rig.add_worker(session_seconds=86_400)  # More than brokers allow.
     assert rig.end(worker) != 0
     assert "InvalidSessionTimeout" in worker.log
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(TransportConsumer, "verify_all_partitions_active"), (PartitionRecords, "_unpack_records")],
+)
+def test_a_private_part_that_is_gone_is_named_before_the_worker_starts(owner, name, monkeypatch):
+    require_private_parts()
+    monkeypatch.delattr(owner, name)
+    with pytest.raises(Refused, match=rf"\.{name} is gone"):
+        asyncio.run(run_worker(Settings()))

@@ -7,8 +7,10 @@ from itertools import pairwise
 import aiokafka
 import pytest
 from aiokafka.errors import CorruptRecordException
+from aiokafka.record.default_records import DefaultRecordBase as Format
 
 from pipeline.batch.fetched import unpack
+from pipeline.broker.config import MAX_VALUE_BYTES
 from pipeline.broker.topics import MESSAGES
 from pipeline.worker.consumer_config import consumer_arguments
 from pipeline.worker.slicing import slicing_consumer
@@ -134,3 +136,19 @@ def test_a_flood_of_empty_messages_comes_in_bounded_slices():
     slices = list(unpacked(b"".join(base.to_bytes(8) + batch[8:] for base in range(0, 400_000, 10_000))))
     assert sum(piece.messages for piece in slices) == 400_000
     assert max(piece.messages for piece in slices) < 150_000
+
+
+@pytest.mark.parametrize(
+    "codec", [Format.CODEC_GZIP, Format.CODEC_SNAPPY, Format.CODEC_LZ4, Format.CODEC_ZSTD]
+)
+@pytest.mark.parametrize("start", [0, 17])
+def test_one_large_record_batch_comes_in_bounded_slices_from_any_offset(codec, start):
+    values = [bytes([number]) * 300_000 for number in range(30)]
+    values[20] = bytes(5 << 20)
+    slices = list(unpacked(batch_of(*values, codec=codec), start))
+    assert max(piece.size for piece in slices) < 3 << 20
+    assert [slices[0].span.start, slices[-1].span.end] == [start, 30]
+    fetched = unpack(slices)
+    assert fetched.offset.tolist() == list(range(start, 30))
+    assert fetched.size.tolist() == list(map(len, values[start:]))
+    assert fetched.values.to_pylist() == [value[:MAX_VALUE_BYTES] for value in values[start:]]

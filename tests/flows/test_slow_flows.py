@@ -13,12 +13,14 @@ from pipeline.admin.spreading import spread_homes
 from pipeline.broker.topics import MESSAGES
 from pipeline.clock import now_ms
 from pipeline.control import events
+from pipeline.messages.avro import wire
 from pipeline.store.checkpoints import load_checkpoints
 from pipeline.worker.rereading import reread
 from tests.model import flows, writing
-from tests.model.ledger import Ledger
+from tests.model.ledger import Ledger, encoded
 from tests.model.traffic import message_of, record_of
 from tests.support.deployment import Deployment, eventually
+from tests.writers.registry import RegistryServer
 
 TOTAL = [
     ("latest", {"before": "total"}),
@@ -154,3 +156,30 @@ def test_a_late_organisation_passes_a_whole_batch_of_others_messages_in_one_read
 
     assert offsets(deployment.settings) == list(range(7, 6000))
     assert 1000 <= len(offsets(deployment.settings.model_copy(update={"batch_messages": 1000}))) < 3000
+
+
+def test_a_waiting_message_is_stored_though_its_schema_has_left_the_registry(
+    kafka_server, clickhouse_server, tmp_path
+):
+    with (
+        RegistryServer() as registry,
+        Deployment(
+            kafka_server,
+            clickhouse_server,
+            tmp_path,
+            partitions=1,
+            flow_seconds=0.05,
+            schema_registry=registry.url,
+        ) as deployment,
+    ):
+        ledger, start_ms = with_a_running_total(deployment), now_ms() - 60_000
+        header = b"\0" + registry.add(wire.SCHEMA).to_bytes(4)
+        worker = deployment.start_worker()
+        ledger.send([header + encoded(backlog(start_ms, 1500))[len(wire.HEADER) :]])
+        eventually(lambda: load_checkpoints(deployment.store)[0].behind)
+        worker.stop(signal.SIGKILL)
+        assert not stored(deployment, "slow")
+        registry.schemas.clear()
+        deployment.start_worker()
+        deployment.drain()
+        assert stored(deployment, "slow") == 1500

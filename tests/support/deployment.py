@@ -148,19 +148,22 @@ class Deployment:
     def rows(self, sql, **parameters):
         return self.store.rows(sql, parameters)
 
+    def end_offsets(self):
+        return self.topics.end_offsets(MESSAGES, range(self.topics.describe(MESSAGES).partitions))
+
+    def drained(self, ends=None):
+        """Whether all that is in Kafka is committed, or all before these offsets."""
+        with suppress(Unavailable):
+            topic_id, stored = self.topics.describe(MESSAGES).id, load_checkpoints(self.store)
+            done = {at: point.settled.offset for at, point in stored.items() if point.topic_id == topic_id}
+            if ends is None:
+                return done == self.end_offsets()
+            return all(done.get(at, -1) >= end for at, end in ends.items())
+        return False
+
     def drain(self, seconds=90):
         """Wait until all that is in Kafka is committed, and all that it made workers forward."""
-
-        def drained():
-            with suppress(Unavailable):
-                topic, stored = self.topics.describe(MESSAGES), load_checkpoints(self.store)
-                ends = self.topics.end_offsets(MESSAGES, range(topic.partitions))
-                return {
-                    at: point.settled.offset for at, point in stored.items() if point.topic_id == topic.id
-                } == ends
-            return False
-
-        eventually(drained, seconds, f"workers to catch up; their logs are in {self.folder}")
+        eventually(self.drained, seconds, f"workers to catch up; their logs are in {self.folder}")
 
     def __enter__(self):
         return self
