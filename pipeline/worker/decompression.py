@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
@@ -69,7 +70,7 @@ def _pieces(batch: Compressed, stream: IO[bytes]) -> Iterator[tuple[RecordBatch,
             piece, messages = io.BytesIO(), 0
 
 
-def _offset_delta(record: IO[bytes]) -> int:
+def _offset_delta(record: "IO[bytes] | _Part") -> int:
     record.read(1)  # Attributes.
     reader = _Reader(record)
     reader.read_long()  # The sender's timestamp.
@@ -79,12 +80,12 @@ def _offset_delta(record: IO[bytes]) -> int:
 
 def _shortened(stream: IO[bytes], size: int) -> tuple[bytes, int]:
     """The next record without its key and headers, and with only as much value as a dead letter holds."""
-    end, reader = stream.tell() + size, _Reader(stream)
-    delta = _offset_delta(stream)
-    _skip(stream, reader.read_long())
+    rest = _Part(stream, size)
+    delta, reader = _offset_delta(rest), _Reader(rest)
+    rest.skip(reader.read_long())
     value_bytes = max(reader.read_long(), 0)
-    value = stream.read(min(value_bytes, MAX_VALUE_BYTES))
-    _skip(stream, end - stream.tell())
+    value = rest.read(min(value_bytes, MAX_VALUE_BYTES))
+    rest.skip(rest.left)
 
     writer = _Writer(record := io.BytesIO())
     for field in (0, 0, delta, -1):  # Attributes, the timestamp, the offset, and the length of a null key.
@@ -94,6 +95,17 @@ def _shortened(stream: IO[bytes], size: int) -> tuple[bytes, int]:
     return record.getvalue(), value_bytes - len(value)
 
 
-def _skip(stream: IO[bytes], size: int) -> None:
-    for done in range(0, size, PIECE_BYTES):
-        stream.read(min(size - done, PIECE_BYTES))
+@dataclass
+class _Part:
+    """The next bytes of a stream that cannot tell its position."""
+
+    stream: IO[bytes]
+    left: int
+
+    def read(self, size: int) -> bytes:
+        self.left -= size
+        return self.stream.read(size)
+
+    def skip(self, size: int) -> None:
+        for done in range(0, size, PIECE_BYTES):
+            self.read(min(size - done, PIECE_BYTES))

@@ -4,6 +4,7 @@ Overriding a method that is gone raises nothing. The library would quietly go ba
 skipping events, so a worker checks for each part before it starts.
 """
 
+import dis
 import inspect
 
 import aiokafka
@@ -47,4 +48,5 @@ def require_private_parts() -> None:
 
 def _set_by_constructors(owner: object) -> set[str]:
     constructors = (inspect.unwrap(each.__init__) for each in getattr(owner, "__mro__", ()))
-    return {name for each in constructors if inspect.isfunction(each) for name in each.__code__.co_names}
+    code = (step for each in constructors if inspect.isfunction(each) for step in dis.get_instructions(each))
+    return {step.argval for step in code if step.opname == "STORE_ATTR"}
