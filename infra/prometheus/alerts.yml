@@ -60,7 +60,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Expired recent events are not being erased from ClickHouse.
-          action: Look for "housekeeping waits" in the log of partition 0's worker, then at system.mutations.
+          action: Look for "maintenance will try again" in the log of partition 0's worker, then at system.mutations.
 
       - alert: TidemarkDeletionStuck
         expr: max(tidemark_oldest_pending_deletion_seconds) > 6 * 3600

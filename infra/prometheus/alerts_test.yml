@@ -119,7 +119,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Expired recent events are not being erased from ClickHouse.
-              action: Look for "housekeeping waits" in the log of partition 0's worker, then at system.mutations.
+              action: Look for "maintenance will try again" in the log of partition 0's worker, then at system.mutations.
 
   - name: a deletion passes six hours
     interval: 1m
