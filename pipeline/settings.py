@@ -84,15 +84,20 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = Field("text", description="`text` or `json`.")
 
     @classmethod
-    def load(cls) -> "Settings":
-        """Read the environment. Raises `Refused`, naming the variable, for a wrong value or name."""
+    def load(cls, kafka: str | None = None) -> "Settings":
+        """Read the environment. Raises `Refused`, naming the variable, for a wrong value or name.
+
+        `kafka` replaces the bootstrap servers. The local stack's login is used only if they are its own.
+        """
         _refuse_unknown_variables()
         try:
             settings = cls()
             # Variables that name a deployment are never completed from the local one.
-            if settings.kafka or settings.clickhouse or settings.url:
-                return settings
-            return cls(_env_file=settings.data / "env")
+            if not (settings.kafka or settings.clickhouse or settings.url):
+                local = cls(_env_file=settings.data / "env")
+                if not kafka or kafka.replace("localhost:", "127.0.0.1:") == local.kafka:
+                    settings = local
+            return settings.model_copy(update={"kafka": kafka}) if kafka else settings
         except ValidationError as error:
             problem = error.errors()[0]
             raise Refused(f"{PREFIX}{str(problem['loc'][0]).upper()}: {problem['msg']}") from None

@@ -37,7 +37,7 @@ class Producer:
         timeout: float = 30,
         settings: Settings | None = None,
     ) -> None:
-        settings = settings or Settings.load()
+        settings = settings or Settings.load(bootstrap_servers)
         if bootstrap_servers:
             settings = settings.model_copy(update={"kafka": bootstrap_servers})
         self._org = org

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
+from pipeline.broker.config import client_config
 from pipeline.messages import envelope
 from tests.model import flows, writing
 from tests.model.ledger import Ledger
@@ -57,7 +58,7 @@ class ForwardingLedger(Ledger):
         name, unread = self.deployment.topic(), set(range(self.deployment.partitions()))
         config = {"group.id": "ledger", "enable.auto.commit": False, "enable.partition.eof": True}
         quick = {"fetch.wait.max.ms": 20, "fetch.queue.backoff.ms": 10}
-        with Consumer({"bootstrap.servers": self.deployment.settings.kafka} | config | quick) as consumer:
+        with Consumer(client_config(self.deployment.settings) | config | quick) as consumer:
             consumer.assign([TopicPartition(name, partition, OFFSET_BEGINNING) for partition in unread])
             while unread:
                 message = consumer.poll(60)

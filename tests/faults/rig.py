@@ -34,7 +34,7 @@ def soon(condition, what):
 class Rig(Deployment):
     """With a `proxy`, workers reach ClickHouse through it, and give up on an answer early."""
 
-    def __init__(self, kafka, clickhouse, folder, proxy=None, **settings):
+    def __init__(self, kafka, clickhouse, folder, /, proxy=None, **settings):
         super().__init__(kafka, clickhouse, folder, **SETTINGS | settings)
         self.kafka, self.clickhouse, self.proxy = kafka, clickhouse, proxy
         self.workers = []

@@ -11,6 +11,7 @@ from pipeline.errors import Refused
 from pipeline.local.ports import free_port, require_free
 from tests.faults.load import Load
 from tests.faults.rig import SETTINGS, Rig, soon
+from tests.support.deployment import kafka_settings
 from tests.support.system import plain_environment
 
 pytestmark = pytest.mark.timeout(900)
@@ -50,7 +51,7 @@ def test_the_stack_is_killed_within_a_batch_and_started_again(tmp_path):
     with up(folder, ports) as (first, variables):
         kafka = SimpleNamespace(bootstrap=variables["TIDEMARK_KAFKA"], running=True)
         clickhouse = SimpleNamespace(url_for=lambda _: variables["TIDEMARK_CLICKHOUSE"], running=True)
-        rig = Rig(kafka, clickhouse, tmp_path, namespace="tidemark")
+        rig = Rig(kafka, clickhouse, tmp_path, namespace="tidemark", **kafka_settings(variables))
         with Load(rig, seed=14) as load:
             rig.catch_up()
             # This keeps a batch half written: in every table, and not yet checkpointed.

@@ -10,6 +10,7 @@ import confluent_kafka
 import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
+from pipeline.broker.config import client_config
 from pipeline.control import events
 from tests.model import views
 from tests.model.store import Arrival, Model, Org
@@ -53,8 +54,8 @@ class Ledger:
     def new_producer(self, **config):
         """It never gives up on a message, so none is in Kafka without being in the ledger."""
         return confluent_kafka.Producer(
-            {
-                "bootstrap.servers": self.deployment.settings.kafka,
+            client_config(self.deployment.settings)
+            | {
                 "enable.idempotence": True,
                 "partitioner": "murmur2_random",
                 "message.timeout.ms": 0,

@@ -40,6 +40,13 @@ def eventually(condition, seconds=60, what=None):
     return result
 
 
+def kafka_settings(variables):
+    """Kafka's address and login from an `env` file's variables, as keyword arguments for a `Deployment`."""
+    return {
+        name.removeprefix("TIDEMARK_").lower(): text for name, text in variables.items() if "KAFKA" in name
+    }
+
+
 class Service:
     """A worker or an API process."""
 
