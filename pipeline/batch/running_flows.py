@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.batch.admission import Admitted
 from pipeline.batch.budget import COPIES, Budget
@@ -15,6 +16,7 @@ from pipeline.batch.store_lookups import Known, latest_values
 from pipeline.columns import Ints, Mask, as_numpy, encoded, grouped, offsets_of, run_starts, stable_order
 from pipeline.flows import Flow, FlowInput, FlowOutput, Latest, Saved
 from pipeline.messages.latest_rule import latest_events
+from pipeline.messages.limits import MAX_VALUE_BYTES
 from pipeline.messages.points import Points
 from pipeline.messages.records import Records
 
@@ -45,6 +47,11 @@ class Flows:
         wanted = [(key, group.devices) for group in self._groups for key in sorted(group.flow.latest_keys)]
         values = iter(latest_values(wanted, admitted, known, context, budget))
         self._latest = [{key: next(values) for key in sorted(each.flow.latest_keys)} for each in self._groups]
+        for group, latest in zip(self._groups, self._latest, strict=True):
+            lengths = (pc.max(pc.binary_length(each.json)).as_py() or 0 for each in latest.values())
+            stored_bytes = MAX_VALUE_BYTES if group.turn else max(lengths, default=0)
+            growth = group.flow.memory_bytes(group.records, admitted.batch.messages, stored_bytes)
+            budget.reserve(group.records.message, growth)
 
     def run(self) -> FlowOutput:
         """One row for each admitted record."""
@@ -65,7 +72,6 @@ class Flows:
         sender = self._admitted.device[rows]
         (device, first), org = grouped(sender), self._admitted.senders.org[sender]
         flow = self._budget.run(source, self._context.load_flow(source), org)
-        self._budget.reserve(records.message, flow.memory_bytes(records))
         self._budget.reserve(records.message[:1], np.full(min(len(records), 1), flow.compiled_bytes / COPIES))
         return _Group(source, flow, turn, rows, records, sender[first], device, org)
 

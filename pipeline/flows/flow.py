@@ -8,7 +8,8 @@ import pyarrow as pa
 from pipeline.columns import Floats
 from pipeline.flows.blocks import Rename, Set, Steps, every_block
 from pipeline.flows.expressions import Origin, Slot
-from pipeline.flows.growth import growth_bytes
+from pipeline.flows.growth import growth_bytes, largest_latest_bytes
+from pipeline.messages.limits import MAX_VALUE_BYTES
 from pipeline.messages.records import Records
 
 _LATEST_KEY_BYTES = 64  # What is held for each record, while its view of one latest value is worked out.
@@ -35,12 +36,17 @@ class Flow:
     fault: str | None = None
     """Why a saved flow cannot be compiled. Each of its records then fails with this text."""
 
-    def memory_bytes(self, records: Records, messages: pa.RecordBatch | None = None) -> Floats:
+    def memory_bytes(
+        self, records: Records, messages: pa.RecordBatch, stored_bytes: int = MAX_VALUE_BYTES
+    ) -> Floats:
         """The most bytes by which the flow can make each record grow, at any block.
 
-        Without the records' messages, their metadata and device ids count as the largest that they can be.
+        `stored_bytes` is the size of the longest latest value that the records' devices had before them.
         """
-        return growth_bytes(self.steps, records, messages) + _LATEST_KEY_BYTES * len(self.latest_keys)
+        latest_bytes = largest_latest_bytes(self.steps, records, messages, stored_bytes)
+        return growth_bytes(self.steps, records, messages, latest_bytes) + _LATEST_KEY_BYTES * len(
+            self.latest_keys
+        )
 
     @cached_property
     def named_keys(self) -> list[str]:

@@ -15,7 +15,7 @@ from pipeline.flows.blocks import Block, Flatten, Rename, Set, Steps, every_bloc
 from pipeline.flows.expressions import Origin, Slot
 from pipeline.flows.expressions.program import MAX_ESCAPED_BYTES
 from pipeline.flows.work import text_allowance
-from pipeline.messages.limits import MAX_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_VALUE_BYTES
+from pipeline.messages.limits import MAX_NAME_BYTES, MAX_VALUE_BYTES
 from pipeline.messages.records import Records
 
 POINT_BYTES = 16
@@ -28,17 +28,42 @@ _LONG_NAME = f'\\\\|[^\\x00-\\x7f]|"[^"]{{{_SHORT_NAME},}}"\\s*:'
 def growth_bytes(
     steps: Steps,
     records: Records,
-    messages: pa.RecordBatch | None,
-    latest_bytes: Floats | int = MAX_VALUE_BYTES,
+    messages: pa.RecordBatch,
+    latest_bytes: Floats | int,
 ) -> Floats:
     """Both lists of an `if` are counted, as if a record could take both."""
+    growth = _grown(steps, records, messages, latest_bytes)
+    return growth.total() if growth else np.zeros(len(records))
+
+
+def largest_latest_bytes(steps: Steps, records: Records, messages: pa.RecordBatch, stored_bytes: int) -> int:
+    """The longest text that a record can find as a latest value: a stored one, or one saved before it.
+
+    A flow that lengthens texts can feed its own result back, without end.
+    """
+    programs = [block.program for block in every_block(steps) if isinstance(block, Set)]
+    copies = any(
+        at is not None and program.slots[at].origin is Origin.LATEST and not output.is_number
+        for program in programs
+        for output in program.outputs
+        for at in output.size
+    )
+    if not copies or any(program.lengthens for program in programs):
+        return MAX_VALUE_BYTES
+    growth = _grown(steps, records, messages, 0)
+    return max(stored_bytes, int(growth.largest.max())) if growth else stored_bytes
+
+
+def _grown(
+    steps: Steps, records: Records, messages: pa.RecordBatch, latest_bytes: Floats | int
+) -> "_Growth | None":
     blocks = [block for block in every_block(steps) if isinstance(block, Set | Rename | Flatten)]
     if not blocks or not len(records):
-        return np.zeros(len(records))
+        return None
     growth = _Growth(records, blocks, messages, latest_bytes)
     for block in blocks:
         growth.add(block)
-    return growth.total()
+    return growth
 
 
 class _Growth:
@@ -46,7 +71,7 @@ class _Growth:
         self,
         records: Records,
         blocks: Collection[Block],
-        messages: pa.RecordBatch | None,
+        messages: pa.RecordBatch,
         latest_bytes: Floats | int,
     ) -> None:
         self._records, self._messages, self._latest_bytes = records, messages, latest_bytes
@@ -68,8 +93,8 @@ class _Growth:
             read = [slot.name for block in blocks if isinstance(block, Set) for slot in block.program.slots]
             readable = as_numpy(pc.is_in(records.keys, pa.array(read, records.keys.type)))
         chosen = readable[records.others.key]
-        self._largest = np.zeros(len(records))
-        np.maximum.at(self._largest, records.others.record[chosen], self._sizes[chosen].astype(np.float64))
+        self.largest = np.zeros(len(records))
+        np.maximum.at(self.largest, records.others.record[chosen], self._sizes[chosen].astype(np.float64))
 
     def add(self, block: Block) -> None:
         match block:
@@ -86,7 +111,7 @@ class _Growth:
 
     def _set(self, block: Set) -> None:
         self._points += POINT_BYTES * len(block.keys)
-        largest = self._largest
+        largest = self.largest
         for key, output in zip(block.keys, block.program.outputs, strict=True):
             if output.is_number:
                 continue
@@ -104,25 +129,25 @@ class _Growth:
             largest = np.maximum(largest, np.clip(size, _WORD_BYTES, MAX_VALUE_BYTES))
             if output.may_be_object:
                 self._copied_json += size
-        self._largest = largest
+        self.largest = largest
 
     def _size_of(self, slot: Slot) -> Floats | int:
         match slot.origin:
             case Origin.KEY:
-                return self._largest
+                return self.largest
             case Origin.LATEST:
                 return self._latest_bytes
-            case Origin.MSG if self._messages is not None:
+            case Origin.MSG:
                 return as_numpy(
                     pc.binary_length(self._messages[slot.name].take(self._records.message).cast(pa.string()))
                 )
-            case Origin.METADATA if self._messages is not None:
+            case Origin.METADATA:
                 metadata = self._messages["metadata"]
                 before = offsets_of(as_numpy(pc.binary_length(metadata.items)))
                 return np.asarray(
                     np.diff(before[as_numpy(metadata.offsets)])[self._records.message], np.float64
                 )
-        return MAX_NAME_BYTES if slot.origin is Origin.MSG else MAX_MESSAGE_BYTES
+        return 0  # A timestamp.
 
     def _flatten(self) -> None:
         """A new key's name is counted for a number too, since it may be one that no other record has."""

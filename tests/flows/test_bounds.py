@@ -38,8 +38,7 @@ def check_growth(source, readings):
         peak[work.rows] = np.maximum(peak[work.rows], record_bytes(work.records()) - sent[work.rows])
 
     flows.run(driver.flow, batch, observe)
-    assert (peak <= driver.flow.memory_bytes(batch.records, batch.messages)).all(), source
-    assert (peak <= driver.flow.memory_bytes(batch.records)).all(), source
+    assert (peak <= driver.flow.memory_bytes(batch.records, batch.messages, 0)).all(), source
     return peak.max()
 
 
@@ -66,11 +65,30 @@ def test_the_bound_covers_every_way_to_grow(steps):
     assert check_growth(flow_of(*steps), [Reading(values, metadata={"topic": "\x01" * 900})]) > 200
 
 
+@pytest.mark.parametrize("expression", ["latest.was", "coalesce(text, latest.was)"])
+def test_copying_a_latest_value_is_charged_by_the_values_that_there_are(expression):
+    source = flow_of({"latest": {"was": "text"}}, {"set": {"copy": expression}}, "save_telemetry")
+    readings = series({"text": "a" * 300}, {"other": 1})
+    assert check_growth(source, readings) > 300
+    batch = Driver(source).batch(readings)[1]
+    assert flows.parse(source).memory_bytes(batch.records, batch.messages, 0).max() < 5000
+
+
+def test_the_bound_covers_a_text_that_grows_with_each_record():
+    steps = (
+        {"latest": {"was": "text"}},
+        {"set": {"text": "concat(latest.was, 'abcdefghij')"}},
+        "save_telemetry",
+    )
+    assert check_growth(flow_of(*steps), series(*[{"a": 1}] * 50)) > 500
+
+
 def test_the_bound_is_small_for_ordinary_flows():
     values = {"temperature_f": 70, "energy_kwh": 1, "state": "on" * 500, "ENERGY": {"Power": 41.7}}
-    records = Driver(flows.DEFAULT_ROOT).batch(series(values))[1].records
-    assert flows.parse(flows.DEFAULT_ROOT).memory_bytes(records) == 0
-    bounds = [flows.parse(path.read_text()).memory_bytes(records)[0] for path in EXAMPLES.glob("*.yaml")]
+    batch = Driver(flows.DEFAULT_ROOT).batch(series(values))[1]
+    sent = batch.records, batch.messages
+    assert flows.parse(flows.DEFAULT_ROOT).memory_bytes(*sent) == 0
+    bounds = [flows.parse(path.read_text()).memory_bytes(*sent)[0] for path in EXAMPLES.glob("*.yaml")]
     assert 0 < max(bounds) <= 100
 
 

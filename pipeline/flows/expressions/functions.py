@@ -110,6 +110,7 @@ def _replace(plan: Plan, text_: Value, old: Value, new: Value) -> Value:
     before, after = constant_text(old), constant_text(new, empty=True)
     size = total(text_.size, factor=max(1, len(after.encode()) / len(before.encode())))
     plan.spend(size)
+    plan.lengthens = True
     return text(plan.need(text_, Type.TEXT).str.replace_all(before, after, literal=True), size)
 
 
@@ -120,7 +121,7 @@ def _split_part(plan: Plan, text_: Value, separator: Value, place: Value) -> Val
 
 
 def joined(plan: Plan, values: list[Value], *, skip_nulls: bool) -> Value:
-    texts = list(map(operators.as_text, values))
+    texts, plan.lengthens = list(map(operators.as_text, values)), True
     result = pl.concat_str([plan.need(each, Type.TEXT) for each in texts], ignore_nulls=skip_nulls)
     return text(result, total(*(each.size for each in texts)))
 

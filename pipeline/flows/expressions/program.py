@@ -87,6 +87,7 @@ class Program:
     def __init__(self, plan: Plan, slots: tuple[Slot, ...], outputs: Sequence[tuple[Value, Output]]) -> None:
         self.slots = slots
         self.outputs = [output for _, output in outputs]
+        self.lengthens = plan.lengthens or any(output.expansion > 1 for output in self.outputs)
         self.text_work = {slot: factor for slot, factor in plan.text_work.items() if factor}
         results = {
             _name(i, each): part for i, (value, _) in enumerate(outputs) for each, part in value.parts.items()

@@ -94,6 +94,8 @@ class Plan:
         self.text_work: Size = {}
         self.search_work: Size = {}
         """A bound on the comparisons that any one pattern makes."""
+        self.lengthens = False
+        """Whether a text can come out longer than any that went into it, changes of case aside."""
         self.place = ""
         self._stage_of: dict[str, int] = {}
 
