@@ -7,10 +7,10 @@ from fastapi import Request
 
 
 def preferred(request: Request, offered: list[str]) -> str:
-    """The first that is offered wins a tie, and stands in when the header accepts none of them."""
+    """The first that is offered is the default, and wins a tie. Any other must be asked for by name."""
     ranges = []
     for each in request.headers.get("accept", "").lower().split(","):
         with suppress(ValueError):  # One malformed range does not spoil the others.
-            mimeparse.parse_media_range(each)
-            ranges.append(each)
+            if "*" not in mimeparse.parse_media_range(each)[:2]:
+                ranges.append(each)
     return mimeparse.best_match(offered[::-1], ",".join(ranges)) or offered[0]

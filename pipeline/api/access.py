@@ -72,12 +72,13 @@ async def token_holder(request: Request) -> tuple[Org, str]:
 
 
 @asynccontextmanager
-async def request_turn(request: Request, org: Org) -> AsyncIterator[None]:
+async def request_turn(request: Request, org: Org, need: Need) -> AsyncIterator[None]:
     """Wait until the organisation may run another request."""
     body = await request.body()  # First, so that a slow upload holds no place.
     if request.method == "DELETE" and body.strip() not in (b"", b"{}"):
         raise Refused("this call takes no body: it deletes all of what its path names")
-    async with backend_of(request).resources.requests.turn(org.id):
+    resources = backend_of(request).resources
+    async with (resources.reads if need == "read" else resources.changes).turn(org.id):
         yield
 
 
@@ -98,7 +99,7 @@ def _in_org(need: Need) -> Any:
 
 def _in_turn(need: Need) -> Any:
     async def running(request: Request, org: Annotated[Org, _in_org(need)]) -> AsyncIterator[Org]:
-        async with request_turn(request, org):
+        async with request_turn(request, org, need):
             yield org
 
     return Depends(running, scope="function")  # The turn ends before the answer is sent.

@@ -47,8 +47,8 @@ _ROUTERS = [
     status.router,
     serving.router,
 ]
-_THREADS = 40
-"""As many as FastAPI has for `def` routes. Shares keep either pool from running out."""
+_THREADS = 64
+"""More than all the shares in `Resources` together, so that no request waits for a thread."""
 
 
 def create_app(backend: Backend) -> FastAPI:

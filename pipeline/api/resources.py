@@ -15,8 +15,10 @@ class Resources:
     """The live streams and the flow routes keep their own `Shares`."""
 
     def __init__(self) -> None:
-        self.requests = Shares("running requests", MAX_REQUESTS, _MAX_WAITING)
-        """All but sending and watching. Each may use a thread and a connection to ClickHouse."""
+        self.reads = Shares("running reads", MAX_REQUESTS, _MAX_WAITING)
+        """Requests that need the `read` scope. Each may use a thread and a connection to ClickHouse."""
+        self.changes = Shares("running changes", MAX_REQUESTS, _MAX_WAITING)
+        """Those that need more. They are apart, so that a read key cannot delay its own revocation."""
         self.large_reads = Shares("large reads", 2, _MAX_WAITING)
         """Making one takes several times the memory of its answer."""
         self.exports = Shares("exports", MAX_EXPORTS)

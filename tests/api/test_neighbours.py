@@ -128,6 +128,7 @@ def test_slow_queries_take_only_their_organisations_threads(stack, api, begin):
             begin("GET", f"/orgs/{greedy}/usage")
         eventually(lambda: slow_queries() >= 8)
         assert ok(api.get(f"/orgs/{other}/devices"))["devices"] == []
+        assert ok(api.get(f"/orgs/{greedy}/api-keys"))["api_keys"] == []  # So a key can be revoked.
         assert slow_queries() == 8
     finally:
         stack.store.execute("DROP VIEW usage")

@@ -67,7 +67,7 @@ def test_the_format_comes_from_the_query_or_from_accept(api, path, accept, chose
 
 
 def test_a_device_answers_json_unless_a_file_is_preferred(api):
-    for accept in ("*/*", "application/json, text/csv;q=0.9", "text/csv;q=0"):
+    for accept in ("*/*", "application/json, text/csv;q=0.9", "text/csv;q=0", "application/json;q=0.9, */*"):
         assert api.get(PUMP, params={"resolution": "day"}, headers={"Accept": accept}).json()["rows"] == []
 
 
@@ -117,6 +117,17 @@ def test_a_file_of_many_batches_is_whole(api):
     assert file.num_row_groups > 1
     seconds = file.read()["ts"].cast(pa.int64()).to_numpy() // 1000
     assert seconds.tolist() == list(range(1700000000, 1700060000))
+
+
+def test_wide_rows_are_read_in_batches_of_bounded_size(stack, api):
+    wide = MANY_ROWS.replace("hex(randomString(1000))", "repeat(toString(number % 10), 500000)")
+    stack.store.execute(wide.replace("numbers(60000)", "numbers(80)"))
+    try:
+        file = pq.ParquetFile(io.BytesIO(api.get(ORG, params={"format": "parquet"}).content))
+    finally:
+        stack.store.execute(MANY_ROWS)
+    rows = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
+    assert (sum(rows), max(rows) * 500_000 < 17 << 20) == (80, True), rows
 
 
 def test_a_reader_that_leaves_ends_its_query(stack, api):

@@ -6,6 +6,7 @@ import threading
 import time
 import uuid
 from contextlib import suppress
+from functools import lru_cache
 from http.client import HTTPConnection, HTTPException
 from urllib.parse import urlencode, urlsplit
 
@@ -19,9 +20,19 @@ def new_device():
     return f"d-{uuid.uuid4().hex[:8]}"
 
 
+@lru_cache(2)
+def _producer(deployment, org):
+    """A new one spends longer connecting than a worker does committing."""
+    return deployment.producer(org)
+
+
 def send(deployment, device, *readings, org="default", **options):
     """Each reading is milliseconds after `T0`, and values. Returns once they are committed."""
-    deployment.send([(device, T0 + after_ms, values) for after_ms, values in readings], org, **options)
+    producer = _producer(deployment, org)
+    for after_ms, values in readings:
+        producer.send(device, values, T0 + after_ms, **options)
+    producer.flush()
+    deployment.drain()
 
 
 class Stream:

@@ -48,6 +48,8 @@ class _Readiness:
             if need != "both":
                 return
         await answered("ClickHouse", self._clickhouse.ask(None))
+        if need == "both":  # After an outage, the process must also have caught up with the control log.
+            await answered("Kafka", self._backend.synced())
 
 
 @asynccontextmanager

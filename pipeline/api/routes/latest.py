@@ -81,7 +81,7 @@ async def latest_values_of_devices(
 
 async def _holder(request: Request, token: Annotated[str, Path()]) -> AsyncIterator[tuple[Org, str]]:
     org, device = await token_holder(request)
-    async with request_turn(request, org):
+    async with request_turn(request, org, "read"):
         yield org, device
 
 
