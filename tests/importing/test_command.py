@@ -34,9 +34,9 @@ def outcome(done):
     return tuple(result[name] for name in ("stored_records", "duplicates", "skipped", "refused"))
 
 
-@pytest.mark.parametrize(("device", "start"), [("recent", START), ("years old", START - 3000 * DAY_MS)])
-def test_a_second_import_changes_nothing(stack, tmp_path, device, start):
-    path = write_table(tmp_path / "a.csv", 20_000, start)
+@pytest.mark.parametrize(("device", "days_before"), [("recent", 0), ("years old", 3000)])
+def test_a_second_import_changes_nothing(stack, tmp_path, device, days_before):
+    path = write_table(tmp_path / "a.csv", 20_000, START - days_before * DAY_MS)
     first = stack.run("import", path, "--device", device)
     assert first.returncode == 0, first.stderr
     assert first.stdout.index("epoch milliseconds") < first.stdout.index("Stored 20,000 records")
@@ -77,6 +77,7 @@ def test_refused_rows_are_listed_and_the_rest_is_stored(stack, tmp_path):
         ("ts,v\n01/02/2024,1\n", [], 2, "--time-format"),
         ("ts,v\n2999-01-01,1\n", [], 2, "nothing was sent"),
     ],
+    ids=["dry run", "unknown organisation", "ambiguous date", "future date"],
 )
 def test_nothing_is_sent(stack, text, arguments, status, said):
     before = stack.topics.end_offsets("messages", range(4))
