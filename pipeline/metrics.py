@@ -56,8 +56,15 @@ retries = _counter("retries", "Times that the worker waited for Kafka or ClickHo
 rebalances = _counter(
     "rebalances", "Assignments received. A steady rise means that a worker keeps dropping out."
 )
-repaired_batches = _counter(
-    "repaired_batches", "Batches that an earlier owner began and this worker finished."
+head_rows = _gauge(
+    "head_rows", "Rows in the head, as the worker that compacts last saw them; 0 on the others."
+)
+compaction_duration = _histogram(
+    "compaction_duration_seconds", "Time that a compaction of the head takes.", buckets=_DELAY_SECONDS
+)
+compaction_failures = _counter(
+    "compaction_failures",
+    "Compactions that failed. While they keep failing, the head grows and reads slow down.",
 )
 lag_messages = _gauge("lag_messages", "Offsets in Kafka past the last committed one.", "partition")
 lag_seconds = _gauge(

@@ -1,12 +1,12 @@
 """A backup whose tables agree, taken while workers run.
 
-BACKUP takes each table's parts at a moment of its own, so a batch could be in one table and not in the next.
+BACKUP takes each table's parts at a moment of its own, so a compaction could be in one table and not in the next.
 Workers are therefore held until it has taken them all. They carry on while it copies the files.
 """
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from pipeline.broker.topics import MESSAGES, Topics
 from pipeline.clock import SECOND_MS, now_ms
@@ -16,7 +16,8 @@ from pipeline.control.log import ControlLog
 from pipeline.errors import Conflict, Unavailable
 from pipeline.store import backups
 from pipeline.store.clickhouse import Store
-from pipeline.store.journal import Journal, Superseded, wait_for_writes_under_way
+from pipeline.store.compaction import claims
+from pipeline.store.running_writes import BATCH, wait_for_writes
 
 _RENEW_MS = 10 * SECOND_MS
 _MOST_HELD_SECONDS = 300
@@ -28,7 +29,8 @@ def back_up(
     control: ControlLog, topics: Topics, store: Store, destination: str, base: str | None = None
 ) -> backups.Progress:
     with _held(control) as keep_holding:
-        _finish_batches(control, topics, store, keep_holding)
+        _stop_writes(control, topics, store)
+        keep_holding()
         before = backups.marks(store)
         job = backups.start_backup(store, destination, base)
         while not job.progress().files:
@@ -69,16 +71,8 @@ def _held(control: ControlLog) -> Iterator[Callable[[], None]]:
         control.submit(SetHomes(hold.sequence, control.state.homes.count))
 
 
-def _finish_batches(
-    control: ControlLog, topics: Topics, store: Store, keep_holding: Callable[[], None]
-) -> None:
-    """A claim fences off each batch begun before the hold. Whoever claims after it knows of the hold."""
-    partitions = list(range(topics.describe(MESSAGES).partitions))
-    while True:
-        epoch = control.submit(Claim(partitions, ""))[0].sequence
-        wait_for_writes_under_way(store, seconds=_WRITE_SECONDS)
-        with suppress(Superseded):  # A worker has its partitions back, and finishes their batch itself.
-            Journal(store, epoch, partitions).recover()
-        keep_holding()
-        if not backups.has_unfinished_batch(store):
-            return
+def _stop_writes(control: ControlLog, topics: Topics, store: Store) -> None:
+    """Claims fence off each batch and compaction begun before the hold. Whoever claims later knows of it."""
+    control.submit(Claim(list(range(topics.describe(MESSAGES).partitions)), ""))
+    wait_for_writes(store, BATCH, _WRITE_SECONDS)
+    claims.Claim(store)

@@ -24,7 +24,7 @@ from pipeline.store import backups
 from pipeline.store.checkpoints import Checkpoint, load_checkpoints
 from pipeline.store.clickhouse import Store
 from pipeline.store.control_records import load_control_records
-from pipeline.store.journal import Journal
+from pipeline.store.head import HeadWriter
 
 
 class Restored(NamedTuple):
@@ -69,7 +69,7 @@ def _recover_generations(settings: Settings, control: ControlLog) -> None:
                 break
     if found:
         epoch = control.submit(Claim(sorted(found), ""))[0].sequence
-        Journal(control.store, epoch, found).commit([checkpoint_rows(found)])
+        HeadWriter(control.store, epoch, found).commit([checkpoint_rows(found)])
 
 
 def _repeat_spreads(control: ControlLog, backup_sequence: int) -> None:

@@ -13,7 +13,6 @@ from pipeline.store.clickhouse import Store
 from pipeline.store.control_records import load_control_records
 from pipeline.store.credentials import apply_revocations
 from pipeline.store.migrations import Migration, migrate
-from pipeline.store.retention import remove_plans_from_ttls
 
 DEFAULT_ORG = "default"
 
@@ -23,7 +22,6 @@ _NEW_TOPIC_SECONDS = 10
 def set_up(settings: Settings) -> list[Migration]:
     applied = migrate(settings)
     store, topics = Store(settings), Topics(settings)
-    remove_plans_from_ttls(store)
     known = ControlState.of(load_control_records(store))
     topics.create_missing(max(settings.partitions, known.homes.count))
     with closing(ControlLog(settings, store)) as control:

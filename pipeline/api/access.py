@@ -63,9 +63,9 @@ async def token_holder(request: Request) -> tuple[Org, str]:
     holder = await backend.authenticator.find(request.path_params["token"])
     if holder and holder.scope == DEVICE:
         org = await backend.org(holder.org)
-        if holder.life > backend.state.life(org.id, holder.device):
+        if holder.incarnation > backend.state.incarnation(org.id, holder.device):
             await backend.synced()
-        if holder.life == backend.state.life(org.id, holder.device):
+        if holder.incarnation == backend.state.incarnation(org.id, holder.device):
             request.scope["org"] = org.id
             return org, holder.device
     raise _unauthorized("the device token is unknown or revoked")

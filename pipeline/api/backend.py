@@ -54,18 +54,6 @@ class Backend:
     async def org(self, org: str) -> Org:
         return self.state.orgs.get(org) or (await self.synced()).org(org)
 
-    def key_names(self, org: str, highest_id: int) -> list[str]:
-        """The name of id `n` is at `n - 1`. Blocks when a key is newer than the state."""
-        names = self.state.key_names[org]
-        return names if highest_id <= len(names) else self.control.sync().key_names[org]
-
-    def key_ids(self, org: str, keys: list[str]) -> list[int] | None:
-        """Of those that have one; None when none is named. Blocks if a key may be too new to know."""
-        ids = self.state.key_ids[org]
-        if self._following and not all(key in ids for key in keys):
-            ids = self.control.sync().key_ids[org]
-        return [ids[key] for key in keys if key in ids] if keys else None
-
     async def change(self, make: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
         """Make a change that takes something away, and give the other API processes time to learn of it."""
         result = await run_in_threadpool(make, *arguments, **options)

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
-from pipeline.clock import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, now_ms
+from pipeline.clock import DAY_MS, SECOND_MS, now_ms
 from pipeline.errors import Refused
 from pipeline.messages.limits import MIN_TIMESTAMP_MS
-from pipeline.store.levels import LEVEL_NAMED, LEVELS, Level
-
-WIDTHS_MS = {"minute": MINUTE_MS, "hour": HOUR_MS, "day": DAY_MS}
+from pipeline.store.levels import LEVELS, WIDTHS_MS, Retention
 
 _MOST_BUCKETS = 10_000
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
@@ -20,25 +18,27 @@ class Range:
     from_ms: int
     to_ms: int
     now_ms: int
-    retention_days: int | None
+    retention: Retention
 
-    def covered_by(self, level: Level) -> bool:
+    def covered_by(self, level: str) -> bool:
         """A level that lasts as long as the plan has all that there is, however early the range starts."""
-        days = level.days(self.retention_days)
-        return days in (None, self.retention_days) or self.from_ms > self.now_ms - (days or 0) * DAY_MS
+        days = self.retention.days(level)
+        return (
+            days in (None, self.retention.retention_days) or self.from_ms > self.now_ms - (days or 0) * DAY_MS
+        )
 
 
-def cut_off_at(level: str, retention_days: int | None, from_ms: int) -> int | None:
+def cut_off_at(level: str, retention: Retention, from_ms: int) -> int | None:
     """An answer's `kept_from`: where the level begins, if the range starts before that."""
-    kept_from_ms = LEVEL_NAMED[level].kept_from_ms(retention_days, now_ms())
+    kept_from_ms = retention.kept_from_ms(level, now_ms())
     return kept_from_ms if kept_from_ms and from_ms < kept_from_ms else None
 
 
 def automatic_level(asked: Range) -> str:
     span_ms = asked.to_ms - asked.from_ms
     for level in filter(asked.covered_by, LEVELS):
-        if span_ms <= DAY_MS if level.name == "raw" else span_ms < _MOST_BUCKETS * WIDTHS_MS[level.name]:
-            return level.name
+        if span_ms <= DAY_MS if level == "raw" else span_ms < _MOST_BUCKETS * WIDTHS_MS[level]:
+            return level
     return "day"
 
 
@@ -79,15 +79,15 @@ def local_days(asked: Range, days: int, zone: ZoneInfo) -> Buckets:
 def level_for(asked: Range, buckets: Buckets, resolution: str) -> str:
     """The coarsest level that no bucket's edge cuts through. It is also the one that lasts longest."""
     edges = [buckets.spacing] if isinstance(buckets.spacing, int) else [*buckets.spacing, buckets.to_ms]
-    offered = [level for level in LEVELS[1:] if resolution in ("auto", level.name)]
-    fitting = [level for level in offered if not any(ms % WIDTHS_MS[level.name] for ms in edges)]
+    offered = [level for level in LEVELS[1:] if resolution in ("auto", level)]
+    fitting = [level for level in offered if not any(ms % WIDTHS_MS[level] for ms in edges)]
     if not fitting:
-        source = f"whole {offered[0].name}s" if offered else "raw rows: leave `resolution` out"
+        source = f"whole {offered[0]}s" if offered else "raw rows: leave `resolution` out"
         raise Refused(f"{buckets.name} cannot be made from {source}")
     level = fitting[-1]
     if resolution == "auto" and not asked.covered_by(level):
         raise Refused(
-            f"{buckets.name} line up only with {level.name}s, which are kept for "
-            f"{level.days(asked.retention_days)} days, and `from` is earlier than that"
+            f"{buckets.name} line up only with {level}s, which are kept for "
+            f"{asked.retention.days(level)} days, and `from` is earlier than that"
         )
-    return level.name
+    return level

@@ -1,7 +1,5 @@
 """Columns of history and of latest values as JSON text. One answer can hold half a million figures."""
 
-from collections.abc import Callable
-
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -12,42 +10,38 @@ from pipeline.api.texts import grouped, joined, quoted, to_arrow
 from pipeline.columns import Ints, as_numpy, encoded, offsets_of, run_starts
 from pipeline.messages import json_text
 
-KeyNames = Callable[[int], list[str]]
-"""Takes the highest id that is needed. The name of id `n` is at `n - 1`."""
-
 _FIGURES = ["sum", "count", "min", "max", "last", "avg"]
 _NUMBER_BYTES = 26
 """The longest text of a double, with a colon and a comma."""
 
 
-def raw_json(rows: pa.Table, key_names: KeyNames) -> bytes:
-    ms, ids, numbers, names, texts = (
-        rows[name].combine_chunks() for name in ("ms", "ids", "numbers", "names", "texts")
+def raw_json(rows: pa.Table) -> bytes:
+    ms, number_names, numbers, names, texts = (
+        rows[name].combine_chunks() for name in ("ms", "number_names", "numbers", "names", "texts")
     )
-    first = _members(ids, _named(ids.flatten(), key_names), _as_text(numbers.flatten()))
+    first = _members(number_names, quoted(number_names.flatten()), _as_text(numbers.flatten()))
     second = _members(names, quoted(names.flatten()), texts.flatten())
     comma = pc.if_else(pc.and_(pc.not_equal(first, ""), pc.not_equal(second, "")), ",", "")
     return _array(',{"ts":', _as_text(ms), ',"values":{', first, comma, second, "}}")
 
 
-def rollup_json(rows: pa.Table, key_names: KeyNames) -> bytes:
+def rollup_json(rows: pa.Table) -> bytes:
     """From one row a bucket and key. A sum that no double can hold is null."""
     ms = rows["ms"].combine_chunks()
     opens = run_starts(as_numpy(ms))
     heads = joined(',{"ts":', _as_text(ms.filter(opens)), ',"values":{')
     pieces = [
         pc.replace_with_mask(pa.repeat(",", len(ms)), opens, heads),
-        _named(rows["key_id"].combine_chunks(), key_names),
+        quoted(rows["key"].combine_chunks()),
     ]
     for name in _FIGURES:
         pieces += [f'{":{" if name == _FIGURES[0] else ","}"{name}":', _as_text(rows[name].combine_chunks())]
     return _array(*pieces, pc.if_else(np.roll(opens, -1), "}}}", "}"))
 
 
-def values_json(rows: pa.Table, key_names: KeyNames, *, dated: bool) -> dict[str, Raw]:
+def values_json(rows: pa.Table, *, dated: bool) -> dict[str, Raw]:
     """Each device's values as an object in order of key. A value is `{"ts", "value"}` if `dated`."""
-    codes, distinct = encoded(rows["key_id"].combine_chunks())
-    names = _names(distinct, key_names)
+    codes, names = encoded(rows["key"].combine_chunks())
     rows = rows.append_column("code", pa.array(codes)).append_column("rank", pc.rank(names).take(codes))
     rows = rows.sort_by([("device", "ascending"), ("rank", "ascending")])
     device, code, ts, number, text = (
@@ -62,32 +56,21 @@ def values_json(rows: pa.Table, key_names: KeyNames, *, dated: bool) -> dict[str
     return dict(zip(device.take(starts).to_pylist(), map(Raw, objects.to_pylist()), strict=True))
 
 
-def raw_bytes(rows: pa.Table, key_names: KeyNames) -> Ints:
+def raw_bytes(rows: pa.Table) -> Ints:
     """About how much JSON the rows make, up to and including each one."""
-    ids, names, texts = (rows[name].combine_chunks() for name in ("ids", "names", "texts"))
-    sizes = np.cumsum(as_numpy(ids.value_lengths()), dtype=np.int64) * member_bytes(
-        ids.flatten(), key_names, 1
+    sizes = (
+        np.cumsum(as_numpy(rows["numbers"].combine_chunks().value_lengths()), dtype=np.int64) * _NUMBER_BYTES
     )
-    for lists in (names, texts):
+    for lists in (rows[name].combine_chunks() for name in ("number_names", "names", "texts")):
         ends = offsets_of(as_numpy(lists.value_lengths()))[1:]
         sizes += offsets_of(as_numpy(pc.binary_length(lists.flatten())))[ends]
     return sizes
 
 
-def member_bytes(ids: pa.Array | pa.ChunkedArray, key_names: KeyNames, numbers: int) -> int:
-    """The most JSON that one of these keys makes with so many numbers. A name can far outweigh its id."""
-    longest: int = pc.max(pc.binary_length(_names(pc.unique(ids), key_names))).as_py() or 0
-    return longest + numbers * _NUMBER_BYTES
-
-
-def _names(ids: pa.Array, key_names: KeyNames) -> pa.Array:
-    known = key_names(pc.max(ids).as_py() or 0)
-    return pa.array([known[key_id - 1] for key_id in ids.to_pylist()], pa.string())
-
-
-def _named(ids: pa.Array, key_names: KeyNames) -> pa.Array:
-    codes, distinct = encoded(ids)
-    return json_text.of_texts(_names(distinct, key_names)).take(codes)
+def member_bytes(keys: pa.ChunkedArray, numbers: int) -> int:
+    """About the most JSON that these keys make, with so many numbers each."""
+    size: int = keys.nbytes + len(keys) * numbers * _NUMBER_BYTES
+    return size
 
 
 def _as_text(numbers: pa.Array) -> pa.Array:

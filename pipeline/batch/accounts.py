@@ -1,4 +1,4 @@
-"""Who was seen and what was counted, as rows of the journal."""
+"""Who was seen and what was counted, as rows of the head."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from pipeline.clock import DAY_MS
 from pipeline.columns import Ints, Mask, as_numpy, grouped
 from pipeline.messages.avro.wire import RECEIPT_KEY
 from pipeline.store.checkpoints import Checkpoint
-from pipeline.store.journal import CHECKPOINT, RECEIPT, SEEN, USAGE, journal_rows
+from pipeline.store.head import CHECKPOINT, RECEIPT, SEEN, USAGE, head_rows
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,20 @@ def counted(admitted: Admitted) -> Mask:
     return admitted.accepted & ~admitted.batch.replayed
 
 
-def arrival_rows(admitted: Admitted, online_ms: int) -> list[pa.RecordBatch]:
-    """What holds of a message whatever its flow does: its device is online, and it is counted."""
-    return [_seen_rows(admitted, online_ms), usage_rows(admitted, "messages", counted(admitted))]
+def arrival_rows(admitted: Admitted, has_readings: Mask) -> list[pa.RecordBatch]:
+    """What holds of a message whatever its flow does: its device is online, and it is counted.
+
+    A message's stored readings show the first of these by themselves.
+    """
+    return [_seen_rows(admitted, ~has_readings), usage_rows(admitted, "messages", counted(admitted))]
 
 
-def _seen_rows(admitted: Admitted, online_ms: int) -> pa.RecordBatch:
-    batch, senders, present = admitted.batch, admitted.senders, admitted.accepted & ~admitted.erased
+def _seen_rows(admitted: Admitted, chosen: Mask) -> pa.RecordBatch:
+    batch, senders, present = admitted.batch, admitted.senders, admitted.accepted & ~admitted.erased & chosen
     last_seen = np.full(len(senders), -1)
     np.maximum.at(last_seen, senders.of_message[present], batch.arrival_ms[present])
     devices = np.flatnonzero(last_seen >= 0)
-    times = {"arrived_at": last_seen[devices], "ts": last_seen[devices] + online_ms}
-    return journal_rows(
-        SEEN, len(devices), {**senders.columns(devices), "partition": senders.home[devices], **times}
-    )
+    return head_rows(SEEN, len(devices), {**senders.columns(devices), "arrived_at": last_seen[devices]})
 
 
 def usage_rows(
@@ -66,7 +66,7 @@ def usage_rows(
         "arrived_at": day[first] * DAY_MS,
         "note": _totals(group, {counter: counts[rows]}),
     }
-    return journal_rows(USAGE, len(first), columns)
+    return head_rows(USAGE, len(first), columns)
 
 
 def receipt_rows(admitted: Admitted, tally: Tally, now_ms: int) -> pa.RecordBatch:
@@ -78,19 +78,20 @@ def receipt_rows(admitted: Admitted, tally: Tally, now_ms: int) -> pa.RecordBatc
     group, first = grouped(grouped(receipt)[0] << 16 | batch.partition[rows])
     counts = {"messages": np.ones(len(rows), bool)} | {name: each[rows] for name, each in vars(tally).items()}
     columns = {
-        "fingerprint": receipt[first],
         "partition": batch.partition[rows[first]],
         "ts": np.full(len(first), now_ms),
-        "note": _totals(group, counts),
+        "note": _totals(group, counts, receipt=receipt[first]),
     }
-    return journal_rows(RECEIPT, len(first), columns)
+    return head_rows(RECEIPT, len(first), columns)
 
 
 def checkpoint_rows(checkpoints: Mapping[int, Checkpoint]) -> pa.RecordBatch:
     notes = list(map(msgspec.json.encode, checkpoints.values()))
-    return journal_rows(CHECKPOINT, len(notes), {"partition": list(checkpoints), "note": notes})
+    return head_rows(CHECKPOINT, len(notes), {"partition": list(checkpoints), "note": notes})
 
 
-def _totals(group: Ints, counts: Mapping[str, Ints | Mask]) -> list[bytes]:
-    sums = [np.bincount(group, each).astype(np.int64).tolist() for each in counts.values()]
-    return [msgspec.json.encode(dict(zip(counts, row, strict=True))) for row in zip(*sums, strict=True)]
+def _totals(group: Ints, counts: Mapping[str, Ints | Mask], **others: Ints) -> list[str]:
+    """A note for each group. `others` have one entry a group."""
+    fields = {name: np.bincount(group, each).astype(np.int64) for name, each in counts.items()} | others
+    rows = zip(*(each.tolist() for each in fields.values()), strict=True)
+    return [msgspec.json.encode(dict(zip(fields, row, strict=True))).decode() for row in rows]

@@ -14,7 +14,7 @@ from pipeline.broker.config import MAX_VALUE_BYTES
 from pipeline.broker.delivery import Outgoing
 from pipeline.messages.limits import MAX_NAME_BYTES, Reason
 from pipeline.messages.refusals import WHOLE_MESSAGE, Refusal
-from pipeline.store.journal import LETTER, journal_rows
+from pipeline.store.head import DEAD_LETTER, head_rows
 
 _MAX_DETAIL_CHARACTERS = 500
 
@@ -88,4 +88,4 @@ def letter_rows(
             for note, (partition, offset) in zip(notes.values(), positions, strict=True)
         ],
     }
-    return journal_rows(LETTER, len(rows), columns)
+    return head_rows(DEAD_LETTER, len(rows), columns)

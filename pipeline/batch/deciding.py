@@ -1,6 +1,6 @@
 """Decide all that a batch changes. The only writes here are requests for new key ids."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,18 +11,20 @@ from pipeline.batch.accounts import Tally, usage_rows
 from pipeline.batch.admission import Admitted
 from pipeline.batch.budget import Budget
 from pipeline.batch.context import Context
+from pipeline.batch.corrections import Overlap, overlap_of, replaced_rows
 from pipeline.batch.dead_letters import DeadLetter, dead_letters_of
 from pipeline.batch.key_ids import KeyUse, Numbered
 from pipeline.batch.outcomes import Outcomes, outcomes_of
 from pipeline.batch.running_flows import Flows
 from pipeline.batch.store_lookups import Known, look_up
-from pipeline.columns import Floats, Ints, Mask, as_numpy, offsets_of
+from pipeline.columns import Floats, Ints, Mask, as_numpy, grouped, offsets_of
 from pipeline.control.events import AddKeys
 from pipeline.flows import FlowOutput
 from pipeline.messages.records import Records
 from pipeline.metrics import stage_duration
 from pipeline.state.memory import Memory
 from pipeline.state.windows import Events
+from pipeline.store.head import MAY_MOVE_LATEST, MOVES_LATEST, MOVES_NO_LATEST
 
 _RECORD_BYTES, _VALUE_BYTES, _DISTINCT_KEY_BYTES = 64, 16, 128
 
@@ -43,13 +45,19 @@ class Decision:
     saved: Saved
     outcomes: Outcomes
     rows: list[pa.RecordBatch]
-    """Readings, attributes and their count, for the journal."""
+    """Readings, attributes and their count, for the head."""
     events: Events
     """For the windows, once the batch is committed."""
     dead_letters: list[DeadLetter]
     tally: Tally
     skipped_values: int
     skipped_keys: int
+
+    @property
+    def has_readings(self) -> Mask:
+        """For each message."""
+        stored = self.admitted.records.message[self.outcomes.readings]
+        return np.bincount(stored, minlength=len(self.admitted.batch)) > 0
 
 
 def decide(admitted: Admitted, context: Context, budget: Budget, now_ms: int) -> Decision:
@@ -63,12 +71,19 @@ def decide(admitted: Admitted, context: Context, budget: Budget, now_ms: int) ->
         known = look_up(admitted, context, now_ms)
     with stage_duration.labels("flow").time():
         flows = Flows(admitted, known, context, budget)
-        saved, reached_a_cap = _with_key_ids(flows.run(), admitted, known, context, budget)
-        if reached_a_cap:  # A key that a flow read as `latest` may have been left out after all.
-            saved, _ = _with_key_ids(flows.run(), admitted, known, context, budget)
+        for _ in range(
+            2
+        ):  # Once a plan reaches its cap, a key that was counted on may be left out after all.
+            output, known, overlap = _settled(flows, admitted, known, context, budget)
+            saved, reached_a_cap = _with_key_ids(output, admitted, known, context, budget)
+            if not reached_a_cap:
+                break
+        budget.reserve(*_key_list_bytes(saved.numbered, admitted.records.message))
     with stage_duration.labels("latest").time():
         outcomes = outcomes_of(admitted, known, saved.output, saved.numbered.counts() > 0)
-        readings, events = _readings(admitted, known, saved.numbered, outcomes, context.memory, now_ms)
+        readings, events = _readings(
+            admitted, known, saved.numbered, outcomes, overlap, context.memory, now_ms
+        )
     attributes = _attributes(admitted, saved.numbered, outcomes)
     dead_letters = dead_letters_of([*admitted.refused, *outcomes.refused])
 
@@ -82,7 +97,7 @@ def decide(admitted: Admitted, context: Context, budget: Budget, now_ms: int) ->
         admitted=admitted,
         saved=saved,
         outcomes=outcomes,
-        rows=[readings, attributes, usage_rows(admitted, "data_points", tally.stored_points)],
+        rows=[*readings, attributes, usage_rows(admitted, "data_points", tally.stored_points)],
         events=events,
         dead_letters=dead_letters,
         tally=tally,
@@ -97,6 +112,34 @@ def _memory_bytes(records: Records) -> Floats:
     text_bytes = offsets_of(as_numpy(pc.binary_length(others.value)))[offsets_of(others.counts(len(records)))]
     key_bytes = _DISTINCT_KEY_BYTES * min(len(records.keys) / max(int(counts.sum()), 1), 1.0)
     return _RECORD_BYTES + (_VALUE_BYTES + key_bytes) * counts + np.diff(text_bytes)
+
+
+def _key_list_bytes(numbered: Numbered, message: Ints) -> tuple[Ints, Floats]:
+    """Each layout's keys are written out once, and charged to the first message that has them."""
+    lengths, messages, sizes = as_numpy(pc.binary_length(numbered.keys)), [], []
+    for points in (numbered.numbers, numbered.others):
+        _, first = grouped(points.layout)
+        ends = offsets_of(lengths[points.layouts.key])[offsets_of(points.layouts.counts)]
+        messages.append(message[first])
+        sizes.append(np.diff(ends)[points.layout[first]])
+    return np.concatenate(messages), np.concatenate(sizes) / 2  # They are copied less often than values.
+
+
+def _settled(
+    flows: Flows, admitted: Admitted, known: Known, context: Context, budget: Budget
+) -> tuple[FlowOutput, Known, Overlap | None]:
+    """Run the flows, and find the records that their series hold already.
+
+    Such a record moves no latest value, so flows that read those run again. Each time, one more record is final.
+    """
+    while True:
+        output = flows.run(known.storable)
+        overlap = overlap_of(admitted, known, output, context, budget)
+        if overlap is None or np.array_equal(overlap.already_held, known.already_held):
+            return output, known, overlap
+        known = replace(known, already_held=overlap.already_held)
+        if not flows.read_latest:
+            return output, known, overlap
 
 
 def _with_key_ids(
@@ -118,20 +161,32 @@ def _with_key_ids(
 
 
 def _readings(
-    admitted: Admitted, known: Known, numbered: Numbered, outcomes: Outcomes, memory: Memory, now_ms: int
-) -> tuple[pa.RecordBatch, Events]:
+    admitted: Admitted,
+    known: Known,
+    numbered: Numbered,
+    outcomes: Outcomes,
+    overlap: Overlap | None,
+    memory: Memory,
+    now_ms: int,
+) -> tuple[list[pa.RecordBatch], Events]:
     device, ts = admitted.device, admitted.records.ts
     readings = saves.saves_of(numbered, device, ts, saves.in_storage_order(outcomes.readings, device, ts))
     events = saves.events_of(readings, known.slots, memory)
-    memory.note_readings(known.slots[readings.device], readings.ts)
+    slots, fingerprint = known.slots[readings.device], admitted.fingerprint[readings.rows]
+    certainty = np.where(readings.ts > memory.newest_ms(slots), MOVES_LATEST, MAY_MOVE_LATEST)
+    memory.note_readings(slots, readings.ts, fingerprint)
+    moves = np.bincount(memory.move_latest(events), minlength=len(readings.rows)) > 0
+    revision = saves.revisions(readings, known.revision)
     columns: dict[str, Ints | Mask] = {
-        "arrived_at": admitted.batch.judged_ms[admitted.records.message[readings.rows]],
-        "revision": saves.revisions(readings, known.revision),
-        "fingerprint": admitted.fingerprint[readings.rows],
-        "moves_latest": np.bincount(memory.move_latest(events), minlength=len(readings.rows)) > 0,
+        "revision": revision,
+        "arrived_at": admitted.batch.arrival_ms[admitted.records.message[readings.rows]],
+        "age": known.ages.old[readings.rows],
+        "moves_latest": np.where(moves, certainty, MOVES_NO_LATEST),
         "is_recent": readings.ts >= memory.windows.horizon_ms(now_ms),
+        "fingerprint": fingerprint,
     }
-    return saves.reading_rows(readings, admitted.senders, known.ages.old, columns), events
+    replaced = [replaced_rows(overlap, admitted, readings.rows, revision)] if overlap else []
+    return [saves.reading_rows(readings, admitted.senders, columns), *replaced], events
 
 
 def _attributes(admitted: Admitted, numbered: Numbered, outcomes: Outcomes) -> pa.RecordBatch:

@@ -14,7 +14,7 @@ from pipeline.messages.records import Records
 from pipeline.messages.refusals import Refusal, refusals
 
 _TOO_OLD = "the reading is older than the plan keeps"
-_FORGOTTEN = "its hour holds readings whose fingerprints have expired, so it could be counted twice"
+_FORGOTTEN = "its hour holds readings that are no longer known one by one, so it could be counted twice"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def outcomes_of(admitted: Admitted, known: Known, output: FlowOutput, has_values
     telemetry = output.saved_as == Saved.TELEMETRY
     attributes = output.saved_as == Saved.ATTRIBUTES
     storable = telemetry & known.storable & has_values
-    duplicates = (known.stored_before | after_a_twin(known.twin, storable)) & ~attributes
+    duplicates = (known.stored_before | known.already_held | after_a_twin(known.twin, storable)) & ~attributes
 
     failed = _rows_of(output.refused, records)
     refused = [

@@ -53,12 +53,16 @@ class Flows:
             growth = group.flow.memory_bytes(group.records, admitted.batch.messages, stored_bytes)
             budget.reserve(group.records.message, growth)
 
-    def run(self) -> FlowOutput:
-        """One row for each admitted record."""
+    @property
+    def read_latest(self) -> bool:
+        return any(self._latest)
+
+    def run(self, storable: Mask) -> FlowOutput:
+        """One row for each admitted record. Only the `storable` ones can move a latest value."""
         done: list[tuple[_Group, FlowOutput]] = []
         for group, latest in zip(self._groups, self._latest, strict=True):
             earlier = [each for each in done if each[0].turn < group.turn] if latest and group.turn else []
-            batch = self._input(group, latest, earlier)
+            batch = self._input(group, latest, earlier, storable)
             steps = self._context.start_flow(group.flow, batch)
             done.append((group, self._budget.run((group.source, *_inputs(batch)), steps, group.org)))
         if len(done) == 1:
@@ -76,9 +80,13 @@ class Flows:
         return _Group(source, flow, turn, rows, records, sender[first], device, org)
 
     def _input(
-        self, group: _Group, latest: dict[str, Latest], earlier: list[tuple[_Group, FlowOutput]]
+        self,
+        group: _Group,
+        latest: dict[str, Latest],
+        earlier: list[tuple[_Group, FlowOutput]],
+        storable: Mask,
     ) -> FlowInput:
-        twins, storable = self._known.twin, self._known.storable
+        twins = self._known.twin
         for before, output in earlier:
             twin = twins[before.rows]
             saved = (output.saved_as == Saved.TELEMETRY) & storable[before.rows]

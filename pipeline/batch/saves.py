@@ -1,9 +1,10 @@
-"""Saved records as rows of the journal."""
+"""Saved records as rows of the head."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.batch.key_ids import Numbered
 from pipeline.batch.senders import Senders
@@ -11,6 +12,8 @@ from pipeline.columns import (
     Ints,
     Mask,
     as_numpy,
+    encoded,
+    grouped,
     offsets_of,
     order_by_time,
     rank_in_run,
@@ -21,7 +24,7 @@ from pipeline.columns import (
 from pipeline.messages.points import Packed
 from pipeline.state.memory import Memory, PointRuns
 from pipeline.state.windows import Events
-from pipeline.store.journal import ATTRIBUTES, OLD_READING, READING, journal_rows
+from pipeline.store.head import ATTRIBUTES, READING, head_rows
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,15 @@ class Saves:
     points: Numbered
 
     def columns(self, senders: Senders) -> dict[str, object]:
-        points, numbers, others = self.points, self.points.numbers, self.points.others
+        keys, numbers, others = self.points.keys, self.points.numbers, self.points.others
         return {
             **senders.columns(self.device),
             "partition": senders.home[self.device],
             "ts": self.ts,
-            "number_ids": _lists(numbers, numbers.for_each_point(points.number_ids)),
-            "number_values": _lists(numbers, numbers.value),
-            "other_ids": _lists(others, others.for_each_point(points.other_ids)),
-            "other_keys": _lists(others, points.keys.take(others.key)),
-            "other_values": _lists(others, others.value),
+            "number_keys": _key_lists(numbers, keys),
+            "numbers": _lists(numbers.sizes, numbers.value),
+            "other_keys": _key_lists(others, keys),
+            "other_values": _lists(others.sizes, others.value),
         }
 
 
@@ -72,21 +74,27 @@ def events_of(readings: Saves, slots: Ints, memory: Memory) -> Events:
     return memory.events(slots[readings.device], readings.ts, runs, cells)
 
 
-def reading_rows(
-    readings: Saves, senders: Senders, old: Mask, columns: dict[str, Ints | Mask]
-) -> pa.RecordBatch:
-    kind = np.where(old[readings.rows], OLD_READING, READING)
-    return journal_rows(kind, len(readings.rows), readings.columns(senders) | columns)
+def reading_rows(readings: Saves, senders: Senders, columns: dict[str, Ints | Mask]) -> pa.RecordBatch:
+    return head_rows(READING, len(readings.rows), readings.columns(senders) | columns)
 
 
 def attribute_rows(attributes: Saves, senders: Senders, set_ms: Ints) -> pa.RecordBatch:
     """`set_ms` orders the writes to a key. Those of one millisecond keep the order of the rows."""
     order = {"arrived_at": set_ms, "revision": np.arange(len(set_ms))}
-    return journal_rows(ATTRIBUTES, len(set_ms), attributes.columns(senders) | order)
+    return head_rows(ATTRIBUTES, len(set_ms), attributes.columns(senders) | order)
 
 
-def _lists(points: Packed, items: pa.Array | Ints) -> pa.ListArray:
-    return pa.ListArray.from_arrays(offsets_of(points.sizes).astype(np.int32), items)
+def _lists(sizes: Ints, items: pa.Array) -> pa.ListArray:
+    return pa.ListArray.from_arrays(offsets_of(sizes).astype(np.int32), items)
+
+
+def _key_lists(points: Packed, keys: pa.Array) -> pa.DictionaryArray:
+    """As `store.sql.key_lists` describes them. Only the layouts that are in use are written out."""
+    used, first = grouped(points.layout)
+    counts, key = points.layouts.take(points.layout[first])
+    ended = pc.binary_join_element_wise(keys.take(key), "", "\n")
+    code, texts = encoded(pc.binary_join(_lists(counts, ended), ""))
+    return pa.DictionaryArray.from_arrays(code.astype(np.int32)[used], texts)
 
 
 def _point_runs(points: Packed, ids: Ints, device: Ints, first_cell: int) -> PointRuns:

@@ -11,7 +11,7 @@ from pipeline.control.state import ControlState, Deletion
 from pipeline.messages.homes import homes, kafka_keys
 from pipeline.messages.limits import MAX_NAME_BYTES
 
-_NEVER_DELETED = Deletion(life=0, at_ms=-1)
+_NEVER_DELETED = Deletion(incarnation=0, at_ms=-1)
 _LONGEST_KEY = 2 * MAX_NAME_BYTES
 
 
@@ -29,7 +29,7 @@ class Senders:
     name: pa.Array
     key: list[str]
     """`org/device`."""
-    life: Ints
+    incarnation: Ints
     deleted_ms: Ints
     home: Ints
 
@@ -41,7 +41,7 @@ class Senders:
         return {
             "org": pa.array(self.orgs, pa.string()).take(self.org[devices]),
             "device": self.name.take(devices),
-            "life": pa.array(self.life[devices].astype(np.uint32)),
+            "incarnation": pa.array(self.incarnation[devices].astype(np.uint32)),
         }
 
 
@@ -59,10 +59,12 @@ def senders_of(messages: pa.RecordBatch, control: ControlState) -> Senders:
 
     keys = kafka_keys(sender["org"], sender["device"])
     key_list: list[str] = as_numpy(keys).tolist()
-    life, deleted_ms = np.full((len(keys), 2), _NEVER_DELETED).T
+    incarnation, deleted_ms = np.full((len(keys), 2), _NEVER_DELETED).T
     deleted = np.flatnonzero(np.fromiter(map(control.deletions.__contains__, key_list), bool, len(keys)))
     if len(deleted):
-        life[deleted], deleted_ms[deleted] = np.array([control.deletions[key_list[at]] for at in deleted]).T
+        incarnation[deleted], deleted_ms[deleted] = np.array(
+            [control.deletions[key_list[at]] for at in deleted]
+        ).T
     org_list: list[str] = orgs.to_pylist()
     return Senders(
         of_message=number[device],
@@ -71,7 +73,7 @@ def senders_of(messages: pa.RecordBatch, control: ControlState) -> Senders:
         known=np.array([each in control.orgs for each in org_list], bool)[org],
         name=sender["device"],
         key=key_list,
-        life=life,
+        incarnation=incarnation,
         deleted_ms=deleted_ms,
         # A longer key belongs to a refused message, and would only slow the hash.
         home=homes(pc.binary_slice(keys.cast(pa.binary()), 0, _LONGEST_KEY), control.homes.count),

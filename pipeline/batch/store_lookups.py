@@ -12,7 +12,7 @@ from pipeline.batch.budget import Budget
 from pipeline.batch.context import Context
 from pipeline.batch.duplicates import precedents, twins
 from pipeline.batch.senders import Senders
-from pipeline.clock import HOUR_MS
+from pipeline.clock import DAY_MS, HOUR_MS
 from pipeline.columns import Ints, Mask, grouped, offsets_of
 from pipeline.control.coverage import Ages
 from pipeline.flows import Latest
@@ -30,30 +30,40 @@ class Known:
     """Each sender's slot in memory, if it has a record. The other arrays have one entry a record."""
     ages: Ages
     forgotten: Mask
-    """Its hour may hold it already, and there is no telling."""
+    """Its hour holds readings that are no longer known one by one, and it may be one of them."""
     stored_before: Mask
     revision: Ints
     twin: Ints
+    already_held: Mask
+    """Its series hold all its values. Only `corrections` can tell, once the flows have run."""
 
     @property
     def storable(self) -> Mask:
-        return ~(self.ages.uncovered | self.forgotten | self.stored_before)
+        return ~(self.ages.uncovered | self.forgotten | self.stored_before | self.already_held)
 
 
 def look_up(admitted: Admitted, context: Context, now_ms: int) -> Known:
     senders, device, ts = admitted.senders, admitted.device, admitted.records.ts
     slots, age = _slots(admitted, context), ages(ts, device, senders, context.control.state, now_ms)
     newest_ms = context.memory.newest_ms(slots[device])
-    duplicate, revision = np.zeros(len(ts), bool), np.zeros(len(ts), np.int64)
+    fingerprint = admitted.fingerprint
+    duplicate, revision = (
+        context.memory.repeats_newest(slots[device], ts, fingerprint),
+        np.zeros(len(ts), np.int64),
+    )
+    summarised = np.zeros(len(ts), bool)
     # A record newer than all of its device's cannot be stored already, and most are.
-    if len(rows := np.flatnonzero((ts <= newest_ms) & ~age.uncovered)):
-        asked = _at(senders, device[rows], ts[rows]).append_column(
-            "fingerprint", [admitted.fingerprint[rows]]
+    if len(rows := np.flatnonzero((ts <= newest_ms) & ~age.uncovered & ~duplicate)):
+        asked = at_times(senders, device[rows], ts[rows]).append_column("fingerprint", [fingerprint[rows]])
+        duplicate[rows], revision[rows], summarised[rows] = precedents(
+            asked, context.lookups.records_at(asked)
         )
-        duplicate[rows], revision[rows] = precedents(asked, context.lookups.records_at(asked))
-    doubtful = age.old & ~age.uncovered & ~duplicate & (ts - ts % HOUR_MS <= newest_ms)
-    forgotten = _forgotten(admitted, doubtful, context, now_ms)
-    return Known(slots, age, forgotten, duplicate, revision, twins(device, ts, admitted.fingerprint))
+    # A plan that was shorter once may have let the raw rows of any hour go that is over a day old.
+    doubtful = (ts - ts % HOUR_MS <= np.minimum(newest_ms, now_ms - DAY_MS)) & ~age.uncovered & ~duplicate
+    forgotten = summarised | _forgotten(admitted, doubtful, context, now_ms)
+    return Known(
+        slots, age, forgotten, duplicate, revision, twins(device, ts, fingerprint), np.zeros(len(ts), bool)
+    )
 
 
 def latest_values(
@@ -79,7 +89,8 @@ def latest_values(
     budget.reserve(message, (_LATEST_VALUE_BYTES + held_bytes * ~lacking).astype(np.float64))
     if len(rows := np.flatnonzero(lacking)):
         rows = rows[np.unique(slot[rows] << 32 | key_id[rows], return_index=True)[1]]
-        columns = {"key_id": key_id[rows].astype(np.uint32), "row": np.arange(len(rows))}
+        key = np.repeat(np.arange(len(wanted)), [len(devices) for _, devices in wanted])[rows]
+        columns = {"key": pa.array([name for name, _ in wanted]).take(key), "row": np.arange(len(rows))}
         asked = pa.table(senders.columns(device[rows]) | columns)
         sizes = context.lookups.latest_sizes(asked)
         budget.reserve(message[rows[sizes["row"].to_numpy()]], sizes["size"].to_numpy().astype(np.float64))
@@ -97,7 +108,7 @@ def _slots(admitted: Admitted, context: Context) -> Ints:
     senders, slots = admitted.senders, np.full(len(admitted.senders), NONE)
     devices = np.flatnonzero(np.bincount(admitted.device, minlength=len(senders)))
     keys = list(map(senders.key.__getitem__, devices.tolist()))
-    slots[devices], new = context.memory.slots(keys, senders.life[devices])
+    slots[devices], new = context.memory.slots(keys, senders.incarnation[devices])
     if len(devices := devices[new]):
         stored = context.lookups.newest_timestamps(
             pa.table(senders.columns(devices) | {"row": slots[devices]})
@@ -111,11 +122,11 @@ def _forgotten(admitted: Admitted, doubtful: Mask, context: Context, now_ms: int
     if len(rows := np.flatnonzero(doubtful)):
         device, hour = admitted.device[rows], admitted.records.ts[rows] // HOUR_MS
         group, first = grouped(device << 32 | hour)
-        asked = _at(admitted.senders, device[first], hour[first] * HOUR_MS)
+        asked = at_times(admitted.senders, device[first], hour[first] * HOUR_MS)
         asked = asked.append_column("row", [np.arange(len(first))])
         forgotten[rows] = np.isin(group, context.lookups.forgetful_hours(asked, now_ms))
     return forgotten
 
 
-def _at(senders: Senders, devices: Ints, ts: Ints) -> pa.Table:
+def at_times(senders: Senders, devices: Ints, ts: Ints) -> pa.Table:
     return pa.table({**senders.columns(devices), "ts": pa.array(ts, _MILLISECONDS)})

@@ -16,6 +16,7 @@ from typer import Argument, Exit, Option
 from pipeline.cli.options import AsJson, Org
 from pipeline.errors import Refused, Unavailable
 from pipeline.settings import Settings
+from pipeline.store.levels import Retention
 
 if TYPE_CHECKING:
     from pipeline.importer.reading import Reading
@@ -86,10 +87,10 @@ def import_file(
         print(*lines, sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
 
     settings = Settings.load()
-    retention_days, notes = _retention_days(settings, org, dry_run)
+    retention, notes = _retention(settings, org, dry_run)
     with ExitStack() as stack:
         with _progress_bar() as progress:
-            reading = stack.enter_context(read_file(file, options, org, retention_days, progress))
+            reading = stack.enter_context(read_file(file, options, org, retention, progress))
         reading.notes += notes
         say(*report.description(reading))
         if refused:
@@ -109,19 +110,19 @@ def import_file(
     raise Exit(1 if totals["refused"] else 0)
 
 
-def _retention_days(settings: Settings, org: str, dry_run: bool) -> tuple[int | None, list[str]]:
+def _retention(settings: Settings, org: str, dry_run: bool) -> tuple[Retention, list[str]]:
     """The organisation's plan. A dry run does without a store, and gives a note instead."""
     from pipeline.control.log import ControlLog
     from pipeline.store.clickhouse import Store
 
     if dry_run and not (settings.kafka and settings.clickhouse):
-        return None, ["The plan's retention is not checked: no store is set up."]
+        return Retention(), ["The plan's retention is not checked: no store is set up."]
     try:
         with closing(ControlLog(settings, Store(settings))) as control:
-            return control.sync().org(org).retention_days, []
+            return control.sync().org(org).retention, []
     except Unavailable as error:
         if dry_run:
-            return None, [f"The plan's retention is not checked: {error}"]
+            return Retention(), [f"The plan's retention is not checked: {error}"]
         raise Refused(f"nothing was sent: {error}") from None
 
 

@@ -13,10 +13,11 @@ app = Typer(help="Organisations, their plans and their API keys.", no_args_is_he
 
 Id = Annotated[str, Argument(metavar="ORG", help="The organisation's id.")]
 RetentionDays = Annotated[str | None, Option(metavar="N|none", help="How long hours and days last.")]
+RawDays = Annotated[str | None, Option(metavar="N", help="How long raw rows last.")]
 MaxKeys = Annotated[str | None, Option(metavar="N", help="The most keys that it may store.")]
 MonthlyMessages = Annotated[str | None, Option(metavar="N|none", help="The gateway's quota.")]
 
-_LIMITS = ("retention_days", "max_keys", "monthly_messages")
+_LIMITS = ("retention_days", "max_keys", "monthly_messages", "raw_days")
 
 
 @app.command("list")
@@ -41,12 +42,13 @@ def create(
     retention_days: RetentionDays = None,
     max_keys: MaxKeys = None,
     monthly_messages: MonthlyMessages = None,
+    raw_days: RawDays = None,
     as_json: AsJson = False,
 ) -> None:
     """Create an organisation."""
     from pipeline.cli.client import Api
 
-    plan = _plan(retention_days, max_keys, monthly_messages)
+    plan = _plan(retention_days, max_keys, monthly_messages, raw_days)
     _show(Api().call("POST", "/orgs", json={"id": org} | plan), as_json)
 
 
@@ -56,13 +58,14 @@ def update(
     retention_days: RetentionDays = None,
     max_keys: MaxKeys = None,
     monthly_messages: MonthlyMessages = None,
+    raw_days: RawDays = None,
     confirm: Annotated[bool, Option("--confirm", help="Erase what a shorter retention leaves out.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Change a plan. Without --confirm, a shorter retention only reports what would go."""
     from pipeline.cli.client import Api, org_path
 
-    plan = _plan(retention_days, max_keys, monthly_messages)
+    plan = _plan(retention_days, max_keys, monthly_messages, raw_days)
     _show(Api().call("PATCH", org_path(org), {"confirm": confirm}, json=plan), as_json)
 
 

@@ -12,11 +12,13 @@ MAX_FLOWS = 100
 
 
 def decide(state: ControlState, event: events.Event, sequence: int, at_ms: int) -> list[ControlRecord]:
-    """The facts that follow from the event: none when it is refused, or changes nothing."""
-    return [fact._replace(sequence=sequence, at_ms=at_ms) for fact in _facts(state, event, sequence, at_ms)]
+    """The records that follow from the event: none when it is refused, or changes nothing."""
+    return [
+        record._replace(sequence=sequence, at_ms=at_ms) for record in _records(state, event, sequence, at_ms)
+    ]
 
 
-def _facts(state: ControlState, event: events.Event, sequence: int, at_ms: int) -> list[ControlRecord]:
+def _records(state: ControlState, event: events.Event, sequence: int, at_ms: int) -> list[ControlRecord]:
     homes = state.homes
     match event:
         case events.CreateOrg(org) if org.id not in state.orgs:
@@ -35,7 +37,7 @@ def _facts(state: ControlState, event: events.Event, sequence: int, at_ms: int) 
             return _profile(state, org, device, profile, sequence)
         case events.DeleteDevice(org, device) if org in state.orgs:
             return [
-                ControlRecord("deletion", org, device, state.life(org, device)),
+                ControlRecord("deletion", org, device, state.incarnation(org, device)),
                 *_profile(state, org, device, "", sequence),
             ]
         case events.Revoke(org, ids):
@@ -70,7 +72,7 @@ def _held_at_first_spread(repeating: events.RepeatSpreads, sequence: int) -> Con
 
 
 def _new_keys(state: ControlState, keys: list[tuple[str, str]]) -> list[ControlRecord]:
-    facts: list[ControlRecord] = []
+    records: list[ControlRecord] = []
     added: dict[str, int] = {}
     for org, name in dict.fromkeys(keys):
         if (
@@ -79,8 +81,8 @@ def _new_keys(state: ControlState, keys: list[tuple[str, str]]) -> list[ControlR
             and added.get(org, 0) < state.room_for_keys(org)
         ):
             added[org] = added.get(org, 0) + 1
-            facts.append(ControlRecord("key", org, name, len(state.key_ids[org]) + added[org]))
-    return facts
+            records.append(ControlRecord("key", org, name, len(state.key_ids[org]) + added[org]))
+    return records
 
 
 def _flow(state: ControlState, org: str, name: str, source: str, sequence: int) -> list[ControlRecord]:

@@ -1,5 +1,6 @@
-"""Delete a device: end its life at once, then purge its rows in the background."""
+"""Delete a device: hide it at once, then purge its rows in the background."""
 
+import math
 from typing import Literal
 
 import msgspec
@@ -9,9 +10,8 @@ from pipeline.control.log import ControlLog
 from pipeline.errors import NotFound
 from pipeline.store import purges
 from pipeline.store.clickhouse import Store
-from pipeline.store.journal import wait_for_writes_under_way
 from pipeline.store.purges import Purge
-from pipeline.store.windows import wait_for_trims
+from pipeline.store.running_writes import BATCH, COMPACTION, wait_for_writes
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -56,7 +56,7 @@ def purge(store: Store) -> int:
     for each in passes:
         if each.stage == "erasing":
             _erase(store, finished, each)
-        elif waiting_for := purges.lingering(store, finished, each):
+        elif waiting_for := purges.lingering(store, each):
             if waiting_for != each.waiting_for:
                 purges.save(store, each._replace(waiting_for=waiting_for))
         elif purges.steps_left(store, finished, each.through):  # A detached part was attached again.
@@ -69,8 +69,8 @@ def purge(store: Store) -> int:
 
 def _erase(store: Store, after: int, purge: Purge) -> None:
     # A write that began before the deletion may still add the device's rows. None that begins later does.
-    wait_for_writes_under_way(store)
-    wait_for_trims(store)
+    for writes in (BATCH, COMPACTION):
+        wait_for_writes(store, writes, math.inf)
     while steps := purges.steps_left(store, after, purge.through):
         purge = purge._replace(steps=purge.steps_done + len(steps))
         for step in steps:

@@ -4,6 +4,8 @@ from typing import Annotated, TypeAlias
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from pipeline.store.levels import RAW_DAYS, Retention
+
 OrgId: TypeAlias = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z", max_length=64)]
 RetentionDays: TypeAlias = Annotated[int, Meta(ge=1, le=36_500)]
 MaxKeys: TypeAlias = Annotated[int, Meta(ge=1, le=10_000_000)]
@@ -17,6 +19,11 @@ class Org(Struct, frozen=True):
     retention_days: RetentionDays | None = None
     max_keys: MaxKeys = 100_000
     monthly_messages: MonthlyMessages | None = None
+    raw_days: RetentionDays = RAW_DAYS
+
+    @property
+    def retention(self) -> Retention:
+        return Retention(self.retention_days, self.raw_days)
 
 
 class Spread(Struct, frozen=True):
@@ -40,6 +47,7 @@ class ChangePlan(_Event, frozen=True):
     retention_days: RetentionDays | UnsetType | None = UNSET
     max_keys: MaxKeys | UnsetType = UNSET
     monthly_messages: MonthlyMessages | UnsetType | None = UNSET
+    raw_days: RetentionDays | UnsetType = UNSET
 
 
 class AddKeys(_Event, frozen=True):

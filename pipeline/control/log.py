@@ -1,7 +1,7 @@
 """The control log. Kafka puts events in one order; ClickHouse keeps what they decided.
 
-A process saves an event's facts before it acts on them. So nothing that was ever used is lost with Kafka's
-data, and a new control topic simply carries on from the last saved fact.
+A process saves an event's records before it acts on them. So nothing that was ever used is lost with Kafka's
+data, and a new control topic simply carries on from the last saved record.
 """
 
 import logging
@@ -68,16 +68,16 @@ class ControlLog:
             self._lock.release()
 
     def submit(self, event: Event) -> list[ControlRecord]:
-        """Append the event, and return its facts once they are saved: none if it was refused."""
+        """Append the event, and return its records once they are saved: none if it was refused."""
         value = encoded_event(event)
         with self._lock:
             self._catch_up()
             topic_id = self._topic_id
             (offset,) = self._producer.deliver(CONTROL, [Outgoing(0, value)])
-            facts = self._catch_up()
+            records = self._catch_up()
             if topic_id != self._topic_id:
                 raise Unavailable("the control topic was replaced during a change")
-            return [fact for fact in facts if fact.sequence == self.state.topics[topic_id] + offset]
+            return [record for record in records if record.sequence == self.state.topics[topic_id] + offset]
 
     def close(self) -> None:
         with self._lock:
@@ -115,13 +115,13 @@ class ControlLog:
 
     def _take(self, value: bytes, sequence: int, at_ms: int) -> list[ControlRecord]:
         try:
-            facts = decide(self.state, _DECODER.decode(value), sequence, at_ms)
+            records = decide(self.state, _DECODER.decode(value), sequence, at_ms)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             log.warning("control event %d is unreadable and does nothing: %s", sequence, error)
-            facts = []
-        if facts:
-            save_control_records(self.store, facts)
-        for fact in facts:
-            self.state.apply(fact)
+            records = []
+        if records:
+            save_control_records(self.store, records)
+        for record in records:
+            self.state.apply(record)
         self.state.sequence = sequence
-        return facts
+        return records

@@ -2,6 +2,7 @@
 
 import hmac
 import logging
+from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 import httpx
@@ -25,10 +26,11 @@ _TIMEOUT_SECONDS = 2.0
 class WindowRequest(msgspec.Struct, frozen=True):
     org: str
     device: str
-    life: int
+    incarnation: int
     epoch: int
     """The newest claim of the device's home that the asker knows. A worker answers only under that claim."""
-    key_ids: list[int] | None = None
+    keys: list[str] = []
+    """Empty for all."""
 
     @property
     def key(self) -> str:
@@ -55,15 +57,15 @@ class WindowReader:
         self._client = httpx.Client(timeout=_TIMEOUT_SECONDS, trust_env=False)
 
     def read(
-        self, state: ControlState, org: str, device: str, key_ids: list[int] | None = None
+        self, state: ControlState, org: str, device: str, keys: Sequence[str] = ()
     ) -> tuple[pa.Table, str]:
         """As `stored_windows`, and from where: `memory` or `database`. `state` must be freshly synced."""
-        life = state.life(org, device)
+        incarnation = state.incarnation(org, device)
         if owner := state.owners.get(home_of(state, f"{org}/{device}")):
-            held = self._ask(owner.address, WindowRequest(org, device, life, owner.epoch, key_ids))
+            held = self._ask(owner.address, WindowRequest(org, device, incarnation, owner.epoch, list(keys)))
             if held is not None:
                 return held, "memory"
-        return stored_windows(self._store, org, device, life, key_ids), "database"
+        return stored_windows(self._store, org, device, incarnation, keys), "database"
 
     def close(self) -> None:
         self._client.close()

@@ -1,6 +1,6 @@
 """Look past the control state for events that take access away, with Kafka alone.
 
-The control log acts on an event only once ClickHouse has its facts, so in an outage it stops at the first.
+The control log acts on an event only once ClickHouse has its records, so in an outage it stops at the first.
 """
 
 from contextlib import suppress

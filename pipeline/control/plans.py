@@ -8,18 +8,19 @@ from pipeline.control.log import ControlLog, encoded_event
 from pipeline.errors import Conflict
 from pipeline.store import retention
 from pipeline.store.clickhouse import Store
+from pipeline.store.levels import Retention
 
 
 class Unconfirmed(Conflict):
     """A shorter retention was asked for without confirmation."""
 
-    def __init__(self, org: str, retention_days: int, would_erase: dict[str, int]) -> None:
+    def __init__(self, org: str, would_erase: dict[str, int]) -> None:
         self.would_erase = would_erase
         """Rows by level: `raw`, `minute`, `hour` and `day`."""
         *others, last = (f"{rows:,} {level}" for level, rows in would_erase.items())
         super().__init__(
-            f"keeping {retention_days:,} day(s) would erase {', '.join(others)} and {last} rows of {org!r} "
-            "for good: confirm to go ahead"
+            f"the shorter plan would erase {', '.join(others)} and {last} rows of {org!r} for good: "
+            "confirm to go ahead"
         )
 
 
@@ -32,19 +33,17 @@ def create_org(control: ControlLog, org: Org) -> Org:
 def change_plan(control: ControlLog, store: Store, change: ChangePlan, *, confirm: bool) -> Org:
     """Applies to what is stored already. Shortening without `confirm` raises `Unconfirmed`."""
     encoded_event(change)  # Nothing may be erased for a change that will be refused.
-    before = control.sync().org(change.org).retention_days
-    after = before if change.retention_days is msgspec.UNSET else change.retention_days
-    shortened = after is not None and (before is None or after < before)
-    if after and shortened and not confirm:
-        raise Unconfirmed(
-            change.org, after, retention.expiring(store, change.org, before, after, _now_seconds())
-        )
-    if before and (after is None or after > before):
-        retention.erase_expired(store, _now_seconds())
-    (fact,) = control.submit(change)
-    if shortened:
-        retention.start_erasing_expired(store, retention.start_of_day(_now_seconds()))
-    return msgspec.json.decode(fact.body, type=Org)
+    before = control.sync().org(change.org).retention
+    changed = {name: getattr(change, name) for name in Retention._fields}
+    after = before._replace(**{name: days for name, days in changed.items() if days is not msgspec.UNSET})
+    if before.outlasts(after) and not confirm:
+        raise Unconfirmed(change.org, retention.expiring(store, change.org, before, after, _now_seconds()))
+    if lengthened := after.outlasts(before):
+        retention.forget_expired(store, change.org, before, _now_seconds())
+    (record,) = control.submit(change)
+    if lengthened:  # Before the old TTLs can take what the new plan keeps, even if no worker runs.
+        retention.apply_plans(store)
+    return msgspec.json.decode(record.body, type=Org)
 
 
 def _now_seconds() -> int:

@@ -28,8 +28,8 @@ class Owner(NamedTuple):
 
 
 class Deletion(NamedTuple):
-    life: int
-    """The life that the device is in now: how many times it has been deleted."""
+    incarnation: int
+    """The incarnation that the device is in now: how many times it has been deleted."""
     at_ms: int
 
 
@@ -69,10 +69,10 @@ class ControlState:
     homes: Homes = field(default_factory=Homes)
 
     @classmethod
-    def of(cls, facts: Iterable[ControlRecord]) -> Self:
+    def of(cls, records: Iterable[ControlRecord]) -> Self:
         state = cls()
-        for fact in facts:
-            state.apply(fact)
+        for record in records:
+            state.apply(record)
         return state
 
     def org(self, org: str) -> Org:
@@ -80,9 +80,9 @@ class ControlState:
             raise NotFound(f"there is no organisation {org!r}")
         return self.orgs[org]
 
-    def life(self, org: str, device: str) -> int:
+    def incarnation(self, org: str, device: str) -> int:
         deletion = self.deletions.get(f"{org}/{device}")
-        return deletion.life if deletion else 0
+        return deletion.incarnation if deletion else 0
 
     def profile(self, org: str, device: str) -> str:
         """Empty if the device has none."""
@@ -92,8 +92,8 @@ class ControlState:
     def room_for_keys(self, org: str) -> int:
         return max(self.orgs[org].max_keys - len(self.key_ids[org]), 0)
 
-    def apply(self, fact: ControlRecord) -> None:
-        kind, org, name, number, body, sequence, at_ms = fact
+    def apply(self, record: ControlRecord) -> None:
+        kind, org, name, number, body, sequence, at_ms = record
         match kind:
             case "topic":
                 self.topics[name] = sequence + 1
@@ -105,9 +105,9 @@ class ControlState:
                 self.key_names.setdefault(org, []).append(name)
                 self.key_ids.setdefault(org, {})[name] = number
             case "flow":
-                self._change(self.flows.setdefault(org, {}), name, fact)
+                self._change(self.flows.setdefault(org, {}), name, record)
             case "profile":
-                self._change(self.profiles, f"{org}/{name}", fact)
+                self._change(self.profiles, f"{org}/{name}", record)
             case "flows_applied":
                 self.flows_applied_ms[org] = at_ms
             case "deletion":
@@ -120,9 +120,9 @@ class ControlState:
                 self.homes = msgspec.json.decode(body, type=Homes)
         self.sequence = sequence
 
-    def _change(self, in_force: dict[str, InForce], key: str, fact: ControlRecord) -> None:
-        if fact.body:
-            in_force[key] = InForce(fact.body, fact.at_ms, fact.sequence)
+    def _change(self, in_force: dict[str, InForce], key: str, record: ControlRecord) -> None:
+        if record.body:
+            in_force[key] = InForce(record.body, record.at_ms, record.sequence)
         else:  # In this order, since another thread that misses the value must find the time.
-            self.removed_ms[fact.kind, fact.org] = fact.at_ms
+            self.removed_ms[record.kind, record.org] = record.at_ms
             in_force.pop(key, None)

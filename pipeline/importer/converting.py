@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.columns import Ints, Mask, as_numpy
-from pipeline.control.coverage import FOR_EVER_DAYS, Ages, coverage
+from pipeline.control.coverage import Ages, coverage
 from pipeline.importer import packing
 from pipeline.importer.chunks import RefusedRow
 from pipeline.importer.local_time import LocalClock
@@ -15,7 +15,7 @@ from pipeline.importer.survey import Survey, Surveyed
 from pipeline.importer.typed import JSON_NUMBER
 from pipeline.messages.checks import check
 from pipeline.messages.limits import MAX_MESSAGE_BYTES, Reason
-from pipeline.store.levels import RAW_DAYS
+from pipeline.store.levels import Retention
 
 _ENVELOPE_BYTES = 1024
 """Room for the organisation, the device and the receipt."""
@@ -31,16 +31,15 @@ class Converter:
         survey: Survey,
         clock: LocalClock,
         org: str,
-        retention_days: int | None,
+        retention: Retention,
         now_ms: int,
     ) -> None:
         self._reading = reading
         self._survey = survey
         self._clock = clock
         self._org = org
-        self._retention_days = retention_days
+        self._retention = retention
         self._now_ms = now_ms
-        self._raw_days = min(RAW_DAYS, retention_days or RAW_DAYS)
         self._keys = pa.array(survey.keys, pa.string())
         self._counts = {name: np.zeros(len(self._keys), np.int64) for name in _TYPE_NAMES}
         self._numbers_in_text = np.zeros(len(self._keys), np.int64)
@@ -101,12 +100,12 @@ class Converter:
             reading.notes.append(f"{self._finer_than_ms:,} of the times lose their part of a millisecond.")
         if self._without_history:
             reading.notes.append(
-                f"Text, booleans and JSON older than raw retention ({self._raw_days} days) only reach the "
-                f"latest values: there will be no history for {self._without_history:,} of the values."
+                f"Text, booleans and JSON older than raw retention ({self._retention.days('raw')} days) only "
+                f"reach the latest values: there will be no history for {self._without_history:,} of the values."
             )
         if self._too_old:
             reading.notes.append(
-                f"Rows older than the plan's {self._retention_days} days are refused: {self._too_old:,} here."
+                f"Rows older than the plan's {self._retention.retention_days} days are refused: {self._too_old:,} here."
             )
 
     def _timestamps(self, rows: Surveyed, good: Mask) -> Ints:
@@ -137,13 +136,19 @@ class Converter:
                 rows.refused.append(RefusedRow(int(rows.line[row]), reason, detail))
         too_large = size > MAX_MESSAGE_BYTES - _ENVELOPE_BYTES
         _refuse(rows, good, too_large, Reason.TOO_LARGE, f"the row is over {MAX_MESSAGE_BYTES >> 20} MiB")
-        if self._retention_days:
+        if self._retention.retention_days:
             too_old = good & _is_telemetry(rows) & self._ages(ts).uncovered
             self._too_old += int(np.count_nonzero(too_old))
-            _refuse(rows, good, too_old, Reason.TOO_OLD, f"older than the plan's {self._retention_days} days")
+            _refuse(
+                rows,
+                good,
+                too_old,
+                Reason.TOO_OLD,
+                f"older than the plan's {self._retention.retention_days} days",
+            )
 
     def _ages(self, ts: Ints) -> Ages:
-        return coverage(ts, self._retention_days or FOR_EVER_DAYS, self._now_ms)
+        return coverage(ts, [self._retention], 0, self._now_ms)
 
     def _count(self, rows: Surveyed, good: Mask, ts: Ints) -> Mask:
         """Add the good rows to the totals, and give the rows that have a value."""

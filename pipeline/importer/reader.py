@@ -26,6 +26,9 @@ from pipeline.importer.roles import Roles, find_roles
 from pipeline.importer.sources import open_source
 from pipeline.importer.spool import Spool
 from pipeline.importer.survey import Survey, Surveyed
+from pipeline.store.levels import Retention
+
+_DEFAULT_RETENTION = Retention()
 
 _HOPELESS_ROWS = 100_000
 
@@ -38,7 +41,7 @@ def read_file(
     path: Path,
     options: Options,
     org: str = "default",
-    retention_days: int | None = None,
+    retention: Retention = _DEFAULT_RETENTION,
     progress: Progress = lambda stage, share: None,
 ) -> Iterator[Reading]:
     """The path `-` is standard input. Raises `Refused` for a file that reads in two ways, or in none."""
@@ -46,7 +49,7 @@ def read_file(
     with TemporaryDirectory(prefix="tidemark-import-") as folder:
         try:
             reading = _read(
-                open_source(path, options, Path(folder)), options, org, retention_days, Path(folder), progress
+                open_source(path, options, Path(folder)), options, org, retention, Path(folder), progress
             )
         except UnicodeError as error:
             encoding = codecs.lookup(options.encoding).name.removesuffix("-sig")
@@ -60,7 +63,7 @@ def read_file(
 
 
 def _read(
-    source: Source, options: Options, org: str, retention_days: int | None, folder: Path, progress: Progress
+    source: Source, options: Options, org: str, retention: Retention, folder: Path, progress: Progress
 ) -> Reading:
     clock = LocalClock(options.timezone, source.time_heading)
     surveyed = Spool[Surveyed](folder / "surveyed")
@@ -94,7 +97,7 @@ def _read(
         messages=Spool(folder / "messages"),
         refusals=Spool(folder / "refusals"),
     )
-    converter = Converter(reading, survey, clock, org, retention_days, now_ms())
+    converter = Converter(reading, survey, clock, org, retention, now_ms())
     for done, rows in enumerate(surveyed, 1):
         converter.add(rows)
         progress("Checking", done / len(surveyed))

@@ -20,12 +20,12 @@ _TEXT_SEED, _JSON_SEED = 1, 2
 
 def fingerprints(records: int, keys: pa.Array, numbers: Points, texts: Points, jsons: Points) -> Ints:
     """`texts` holds the texts themselves; `jsons` holds booleans and JSON values as JSON text."""
-    key_hashes = _hashes(keys, 0)
+    key_hashes = text_hashes(keys)
     total = np.zeros(records, np.uint64)
     for points, bits in (
-        (numbers, (as_numpy(numbers.value) + 0.0).view(np.uint64)),  # Adding zero turns -0.0 into 0.0.
-        (texts, _hashes(texts.value, _TEXT_SEED)),
-        (jsons, _hashes(jsons.value, _JSON_SEED)),
+        (numbers, number_bits(numbers.value)),
+        (texts, text_hashes(texts.value, _TEXT_SEED)),
+        (jsons, text_hashes(jsons.value, _JSON_SEED)),
     ):
         if len(bits):
             packed, mixed = points.packed(records), _mix(bits)
@@ -35,7 +35,12 @@ def fingerprints(records: int, keys: pa.Array, numbers: Points, texts: Points, j
     return total
 
 
-def _hashes(texts: pa.Array, seed: int) -> NDArray[np.uint64]:
+def number_bits(numbers: pa.Array) -> NDArray[np.uint64]:
+    bits: NDArray[np.uint64] = (as_numpy(numbers) + 0.0).view(np.uint64)  # Adding zero turns -0.0 into 0.0.
+    return bits
+
+
+def text_hashes(texts: pa.Array, seed: int = 0) -> NDArray[np.uint64]:
     codes, distinct = encoded(texts)
     digests = map(xxh3_64_intdigest, as_numpy(distinct.view(pa.binary())), repeat(seed))
     return np.fromiter(digests, np.uint64, len(distinct))[codes]

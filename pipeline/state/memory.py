@@ -63,8 +63,9 @@ class Memory:
         self.windows = Windows(max_data, forget_seconds)
         self._slots: dict[str, int] = {}
         self._slot_count = 0
-        self._life = np.zeros(1, np.int64)
+        self._incarnation = np.zeros(1, np.int64)
         self._newest_ms = np.zeros(0, np.int64)
+        self._newest_fingerprint = np.zeros(0, np.uint64)  # Of a record at that time, or 0 if none is known.
         self._stored_ms = np.zeros(0, np.int64)  # The newest timestamp from before the device had a slot.
         self._lacks_windows = np.zeros(0, bool)  # The store may have events from that time.
         self._series_codes = np.array([np.iinfo(np.int64).max])  # Sorted. The last entry ends every search.
@@ -73,17 +74,18 @@ class Memory:
         self._latest_cell = np.zeros(0, np.float64)
         self._latest_loaded = np.zeros(0, bool)
 
-    def slots(self, keys: Sequence[str], life: Ints) -> tuple[Ints, Mask]:
-        """Each device's slot, and whether it is new and must be loaded. A new life gets a new slot."""
+    def slots(self, keys: Sequence[str], incarnation: Ints) -> tuple[Ints, Mask]:
+        """Each device's slot, and whether it is new and must be loaded. A new incarnation gets a new slot."""
         slots = np.fromiter(map(self._slots.get, keys, repeat(NONE)), np.int64, len(keys))
-        new = (slots == NONE) | (self._life[slots] != life)
+        new = (slots == NONE) | (self._incarnation[slots] != incarnation)
         if len(rows := np.flatnonzero(new)):
             slots[rows] = self._slot_count + np.arange(len(rows))
             self._slot_count += len(rows)
             self._slots.update(zip(map(keys.__getitem__, rows.tolist()), slots[rows].tolist(), strict=True))
-            self._life = grown(self._life, self._slot_count, 0)
-            self._life[slots[rows]] = life[rows]
+            self._incarnation = grown(self._incarnation, self._slot_count, 0)
+            self._incarnation[slots[rows]] = incarnation[rows]
             self._newest_ms = grown(self._newest_ms, self._slot_count, NONE)
+            self._newest_fingerprint = grown(self._newest_fingerprint, self._slot_count, 0)
             self._stored_ms = grown(self._stored_ms, self._slot_count, NONE)
             self._lacks_windows = grown(self._lacks_windows, self._slot_count, False)
         return slots, new
@@ -108,11 +110,11 @@ class Memory:
         found = series[as_numpy(row)]
         self._latest_ms[found], self._latest_cell[found] = as_numpy(ts), cells_of(value, text, self.texts)
 
-    def knows(self, key: str, life: int) -> bool:
-        return key in self._slots and bool(self._life[self._slots[key]] == life)
+    def knows(self, key: str, incarnation: int) -> bool:
+        return key in self._slots and bool(self._incarnation[self._slots[key]] == incarnation)
 
-    def has_windows(self, key: str, life: int) -> bool:
-        return self.knows(key, life) and not self._lacks_windows[self._slots[key]]
+    def has_windows(self, key: str, incarnation: int) -> bool:
+        return self.knows(key, incarnation) and not self._lacks_windows[self._slots[key]]
 
     def load_windows(self, key: str, stored: pa.Table, now_ms: int) -> None:
         """Replace a known device's windows with the stored ones, given as `recent` gives them."""
@@ -146,8 +148,16 @@ class Memory:
         """The timestamp of each device's newest stored record, or `NONE`."""
         return self._newest_ms[slots]
 
-    def note_readings(self, slots: Ints, ts: Ints) -> None:
+    def repeats_newest(self, slots: Ints, ts: Ints, fingerprint: Ints) -> Mask:
+        """The records that are surely their device's newest stored one, as most resends are."""
+        same: Mask = (ts == self._newest_ms[slots]) & (fingerprint == self._newest_fingerprint[slots])
+        same &= fingerprint != 0
+        return same
+
+    def note_readings(self, slots: Ints, ts: Ints, fingerprint: Ints) -> None:
         np.maximum.at(self._newest_ms, slots, ts)
+        newest = ts == self._newest_ms[slots]
+        self._newest_fingerprint[slots[newest]] = fingerprint[newest]
 
     def find(self, slots: Ints, key_ids: Ints) -> Ints:
         """Each series' number, or `NONE`."""
@@ -200,17 +210,17 @@ class Memory:
         if self.texts.wasteful:
             self.texts.keep_only(self._latest_cell, self.windows.rings.cells)
 
-    def collect(self, lives: Mapping[str, int], now_ms: int) -> int:
+    def collect(self, incarnations: Mapping[str, int], now_ms: int) -> int:
         """Erase expired events, and return their number. Call it between batches: series get new numbers.
 
-        Devices that are silent, or no longer in the life that `lives` gives, are forgotten whole.
+        Devices that are silent, or no longer in the incarnation that `incarnations` gives, are forgotten whole.
         """
         expired = self.windows.expire(now_ms)
         slots = np.fromiter(self._slots.values(), np.int64, len(self._slots))
         kept = np.zeros(self._slot_count, bool)
         kept[slots] = self._newest_ms[slots] >= self.windows.horizon_ms(now_ms)
-        for key in lives.keys() & self._slots.keys():
-            kept[self._slots[key]] &= self.knows(key, lives[key])
+        for key in incarnations.keys() & self._slots.keys():
+            kept[self._slots[key]] &= self.knows(key, incarnations[key])
         self._keep_only(kept, slots)
         return expired
 
@@ -246,8 +256,11 @@ class Memory:
         keys = compress(self._slots, kept[slots].tolist())
         self._slots = dict(zip(keys, new_slot[slots[kept[slots]]].tolist(), strict=True))
         self._slot_count = len(self._slots)
-        self._life = np.append(self._life[: len(kept)][kept], 0)  # `NONE` must be a valid index.
+        self._incarnation = np.append(
+            self._incarnation[: len(kept)][kept], 0
+        )  # `NONE` must be a valid index.
         self._newest_ms = self._newest_ms[: len(kept)][kept]
+        self._newest_fingerprint = self._newest_fingerprint[: len(kept)][kept]
         self._stored_ms = self._stored_ms[: len(kept)][kept]
         self._lacks_windows = self._lacks_windows[: len(kept)][kept]
 

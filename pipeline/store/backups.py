@@ -7,22 +7,28 @@ from typing import Any, NamedTuple
 from clickhouse_connect.driver.binding import quote_identifier
 
 from pipeline.errors import Refused
-from pipeline.store.checkpoints import LAST_BATCHES
 from pipeline.store.clickhouse import QueryFailed, Store
+from pipeline.store.erasing import holds
+from pipeline.store.sql.accounts import checkpoints
+from pipeline.store.sql.state import WITH
 
 _POLL_SECONDS = 0.1
 
-_UNFINISHED_BATCHES = f"""
-    SELECT 1 FROM journal
-    LEFT JOIN ({LAST_BATCHES}) AS stored
-    USING partition WHERE kind = 'checkpoint' AND batch > committed LIMIT 1
-"""
-# Whatever changes one table now and another later also changes one of these, or is still in the journal.
+# Whatever changes one table now and another later also changes one of these.
 _MARKS = (
-    "SELECT sum(cityHash64(note)) FROM checkpoints FINAL",
-    "SELECT max(sequence) FROM facts WHERE kind IN ('org', 'deletion')",
+    f"{WITH} SELECT sum(cityHash64(note)) FROM ({checkpoints()})",
+    "SELECT max(closed), max(compacted), max(plans_applied) FROM compaction_state",
+    "SELECT max(sequence) FROM control_records WHERE kind IN ('org', 'deletion')",
     "SELECT through, stage = 'erasing' FROM purges FINAL ORDER BY through DESC LIMIT 1",
 )
+_WRITTEN_BY_SET_UP = {
+    "migrations",
+    "control_records",
+    "checkpoints",
+    "window_limits",
+    "compaction_state",
+    "head",
+}
 
 
 class Progress(NamedTuple):
@@ -80,13 +86,9 @@ def drop(server: Store) -> None:
     server.execute(f"DROP DATABASE IF EXISTS {quote_identifier(server.database)} SYNC")
 
 
-def has_unfinished_batch(store: Store) -> bool:
-    return bool(store.rows(_UNFINISHED_BATCHES))
-
-
 def marks(store: Store) -> list[Any]:
     """Equal at two moments only if the tables agreed with each other all the time between."""
-    return [has_unfinished_batch(store), *map(store.rows, _MARKS)]
+    return list(map(store.rows, _MARKS))
 
 
 def _was_used(server: Store) -> bool:
@@ -98,13 +100,15 @@ def _was_used(server: Store) -> bool:
         """,
         {"database": server.database},
     )
-    names = {row["name"] for row in filled}
-    if names - {"migrations", "facts", "checkpoints", "window_limits", "window_checks"}:
-        return True
-    return "facts" in names and bool(
-        server.rows(f"""
-            SELECT 1 FROM {quote_identifier(server.database)}.facts
-            WHERE kind NOT IN ('topic', 'homes', 'spread', 'owner')
-                AND (kind, org) != ('org', 'default') LIMIT 1
-        """)
+    names, database = {row["name"] for row in filled}, quote_identifier(server.database)
+    signs_of_use = {
+        "head": "kind != 'checkpoint'",
+        "control_records": (
+            "kind NOT IN ('topic', 'homes', 'spread', 'owner') AND (kind, org) != ('org', 'default')"
+        ),
+    }
+    return bool(names - _WRITTEN_BY_SET_UP) or any(
+        holds(server, f"{database}.{table}", sign, {})
+        for table, sign in signs_of_use.items()
+        if table in names
     )

@@ -5,11 +5,11 @@ from typing import TypeAlias
 import msgspec
 
 from pipeline.store.clickhouse import Store
+from pipeline.store.sql.accounts import checkpoints
+from pipeline.store.sql.state import WITH
 
 Taken: TypeAlias = dict[int, tuple[int, int]]
 """For each partition that forwards to this one: the generation and place of the last message taken."""
-
-LAST_BATCHES = "SELECT partition, max(batch) AS committed FROM checkpoints GROUP BY partition"
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
@@ -37,5 +37,5 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
 
 def load_checkpoints(store: Store) -> dict[int, Checkpoint]:
-    rows = store.rows("SELECT partition, note FROM checkpoints FINAL")
+    rows = store.rows(f"{WITH} {checkpoints()}")
     return {row["partition"]: msgspec.json.decode(row["note"], type=Checkpoint) for row in rows}

@@ -9,7 +9,7 @@ from pipeline.store.clickhouse import Store
 
 
 class ControlRecord(NamedTuple):
-    """A later fact with the same kind, organisation, name and number replaces an earlier one."""
+    """A later record with the same kind, organisation, name and number replaces an earlier one."""
 
     kind: str
     org: str = ""
@@ -27,12 +27,12 @@ def load_control_records(store: Store) -> list[ControlRecord]:
     """
     table = store.table("""
         SELECT toString(kind), toString(org), name, number, body, sequence, toUnixTimestamp64Milli(at)
-        FROM facts FINAL
+        FROM control_records FINAL
         WHERE kind NOT IN ('flow', 'profile') OR sequence IN (
-            SELECT max(sequence) FROM facts WHERE kind IN ('flow', 'profile')
+            SELECT max(sequence) FROM control_records WHERE kind IN ('flow', 'profile')
             GROUP BY kind, org, name HAVING argMax(notEmpty(body), sequence)
             UNION ALL
-            SELECT max(sequence) FROM facts WHERE kind IN ('flow', 'profile') AND empty(body)
+            SELECT max(sequence) FROM control_records WHERE kind IN ('flow', 'profile') AND empty(body)
             GROUP BY kind, org
         )
         ORDER BY sequence, number
@@ -40,8 +40,8 @@ def load_control_records(store: Store) -> list[ControlRecord]:
     return list(map(ControlRecord, *(column.to_pylist() for column in table.columns)))
 
 
-def save_control_records(store: Store, facts: Sequence[ControlRecord]) -> None:
-    """All or none. Saving a fact again changes nothing."""
-    columns = dict(zip(ControlRecord._fields, zip(*facts, strict=True), strict=True))
+def save_control_records(store: Store, records: Sequence[ControlRecord]) -> None:
+    """All or none. Saving a record again changes nothing."""
+    columns = dict(zip(ControlRecord._fields, zip(*records, strict=True), strict=True))
     at = pa.array(columns.pop("at_ms"), pa.timestamp("ms", "UTC"))
-    store.insert("INSERT INTO facts", pa.table({**columns, "at": at}))
+    store.insert("INSERT INTO control_records", pa.table({**columns, "at": at}))

@@ -14,9 +14,9 @@ from pipeline.store.reading import LIMITS
 DEVICE = "device"
 """The scope of a token."""
 
-_COLUMNS = "digest, id, org, scope, device, life, created_at"
+_COLUMNS = "digest, id, org, scope, device, incarnation, created_at"
 _IN_FORCE = """
-    SELECT digest, id, toString(org), toString(scope), device, life, toUnixTimestamp64Milli(created_at)
+    SELECT digest, id, toString(org), toString(scope), device, incarnation, toUnixTimestamp64Milli(created_at)
     FROM credentials FINAL WHERE NOT revoked
 """
 
@@ -27,7 +27,7 @@ class Credential(NamedTuple):
     org: str
     scope: str
     device: str = ""
-    life: int = 0
+    incarnation: int = 0
     created_ms: int = 0
 
 
@@ -40,8 +40,10 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def add(store: Store, secret: str, org: str, scope: str, device: str = "", life: int = 0) -> Credential:
-    new = Credential(digest_of(secret), secrets.token_hex(8), org, scope, device, life, now_ms())
+def add(
+    store: Store, secret: str, org: str, scope: str, device: str = "", incarnation: int = 0
+) -> Credential:
+    new = Credential(digest_of(secret), secrets.token_hex(8), org, scope, device, incarnation, now_ms())
     if store.rows(
         "SELECT 1 FROM credentials WHERE digest = {digest:String} LIMIT 1", new._asdict(), **LIMITS
     ):
@@ -57,7 +59,7 @@ def revoke(store: Store, credentials: list[Credential]) -> None:
 
 def apply_revocations(store: Store) -> None:
     """Revoke all that the control log has revoked. A restored table lacks what came after its backup."""
-    revoked = " AND id IN (SELECT name FROM facts WHERE kind = 'revocation')"
+    revoked = " AND id IN (SELECT name FROM control_records WHERE kind = 'revocation')"
     revoke(store, _read(store.table(_IN_FORCE + revoked)))
 
 

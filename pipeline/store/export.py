@@ -1,7 +1,7 @@
 """History of any size, as a stream of columns in order of device and time."""
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +9,15 @@ import pyarrow as pa
 from pipeline.clock import HOUR_MS
 from pipeline.errors import Refused, Unavailable
 from pipeline.store.clickhouse import Store
+from pipeline.store.devices import presences
+from pipeline.store.reading import END_OF_TIME_MS, in_range, of_keys
+from pipeline.store.sql.deletions import NOT_DELETED
+from pipeline.store.sql.key_lists import NUMBER_COLUMNS, keys_of, unmarked
+from pipeline.store.sql.plans import kept
+from pipeline.store.sql.records import records
+from pipeline.store.sql.rollups import FIGURES, buckets
+from pipeline.store.sql.state import DEVICE, WITH
+from pipeline.store.views import NUMBER_MAP, OTHER_MAP, SHOWN_RAW
 
 _TIME = pa.timestamp("ms", "UTC")
 RAW = pa.schema(
@@ -24,13 +33,11 @@ ROLLUP = pa.schema(
     | dict.fromkeys(("min", "max", "last", "avg"), pa.float64())
 )
 
-_ROLLUP_VIEWS = {"minute": "rollup_1m", "hour": "rollup_1h", "day": "rollup_1d"}
-END_OF_TIME_MS = 2**32 * 1000 - 1000
 _BATCH_BYTES = 8 << 20
 _BLOCK_ROWS = 2048  # A merge in order holds a block of every part.
 # An organisation is read some devices at a time, so that no query sorts all of it before its first byte.
 _QUERY_BYTES = 256 << 20
-_DEVICES_GROWTH = 8
+_DEVICES_GROWTH, _MOST_DEVICES = 8, 100_000
 _SETTINGS = {
     "max_bytes_before_external_group_by": 256 << 20,
     "max_bytes_before_external_sort": 256 << 20,
@@ -39,8 +46,7 @@ _SETTINGS = {
     "output_format_arrow_compression_method": "none",
     "output_format_arrow_string_as_string": 1,
 }
-_KEY_IDS = "SELECT id FROM keys WHERE org = {org:String} AND key IN {keys:Array(String)}"
-_NAMES = "WITH (SELECT (groupArray(id), groupArray(key)) FROM keys WHERE org = {org:String}) AS names"
+_RAW_COLUMNS = [DEVICE, "ts", "revision", "age", "number_keys", *NUMBER_COLUMNS, "other_keys", "other_values"]
 
 
 @dataclass(frozen=True)
@@ -79,12 +85,8 @@ def batches(store: Store, selection: Selection) -> Generator[pa.RecordBatch, Non
 def raw_keys(store: Store, selection: Selection) -> list[str]:
     """The keys that the selected raw rows hold, sorted."""
     sql = f"""
-        {_NAMES}
-        SELECT DISTINCT arrayJoin(arrayConcat(
-            arrayMap(id -> transform(id, names.1, names.2, ''), groupUniqArrayArray(number_ids)),
-            CAST(groupUniqArrayArray(other_keys), 'Array(String)')
-        )) AS key
-        FROM kept_raw WHERE {_within(selection)} ORDER BY key
+        {WITH} SELECT DISTINCT arrayJoin({keys_of(unmarked("concat(number_keys, other_keys)"))}) AS key
+        FROM (SELECT DISTINCT number_keys, other_keys FROM {_raw_rows(_within(selection))}) ORDER BY key
     """
     keys: list[str] = store.table(sql, _parameters(selection))["key"].to_pylist()
     return keys
@@ -92,19 +94,12 @@ def raw_keys(store: Store, selection: Selection) -> list[str]:
 
 def has_hours_before(store: Store, selection: Selection, before_ms: int, hours_kept_from_ms: int) -> bool:
     """Whether the selection touches an hour that has numbers, and that ended by `before_ms`."""
-    sql = f"""
-        SELECT 1 FROM hours
-        WHERE org = {{org:String}} {"" if selection.device is None else "AND device = {device:String}"}
-            AND ts >= toDateTime(intDiv({{first:Int64}}, 1000))
-            AND ts <= toDateTime(intDiv({{last:Int64}}, 1000))
-            AND (org, device, life) NOT IN (SELECT * FROM ended_lives)
-            {f"AND key_id IN ({_KEY_IDS})" if selection.keys else ""}
-        LIMIT 1
-    """
     parameters = _parameters(selection)
     first_ms = max(parameters["from"] // HOUR_MS * HOUR_MS, hours_kept_from_ms)
     last_ms = min(parameters["to"] - 1, before_ms - HOUR_MS)
-    return first_ms <= last_ms and bool(store.rows(sql, parameters | {"first": first_ms, "last": last_ms}))
+    hours = replace(selection, level="hour")
+    sql = f"{_rollup_query(hours, _within(hours), 'NULL')} LIMIT 1"
+    return first_ms <= last_ms and bool(store.rows(sql, parameters | {"from": first_ms, "to": last_ms + 1}))
 
 
 def _joined(blocks: list[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBatch:
@@ -125,24 +120,21 @@ def _blocks(store: Store, selection: Selection) -> Iterator[pa.RecordBatch]:
         for block in _streamed(store, sql, parameters, block_rows):
             size += block.nbytes
             yield block
-        after, devices = upto, max(1, min(devices * _DEVICES_GROWTH, devices * _QUERY_BYTES // size))
+        after, devices = (
+            upto,
+            max(1, min(devices * _DEVICES_GROWTH, _MOST_DEVICES, devices * _QUERY_BYTES // size)),
+        )
 
 
 def _device_after(store: Store, org: str, after: str, count: int) -> str | None:
-    sql = """
-        SELECT device FROM devices WHERE org = {org:String} AND device > {after:String}
-        ORDER BY device LIMIT 1 OFFSET {skipped:UInt64}
-    """
-    rows = store.rows(sql, {"org": org, "after": after, "skipped": count - 1})
-    return rows[0]["device"] if rows else None
+    following = presences(store, org, "", after, count)
+    return following[-1].device if len(following) == count else None
 
 
 def _raw_block_rows(store: Store, where: str, parameters: dict[str, Any]) -> int:
     """ClickHouse limits a block only by its rows, and one row can take a megabyte."""
-    sql = f"""
-        SELECT max(byteSize(other_values) + 64 * (length(number_ids) + length(other_values))) AS bytes
-        FROM kept_raw WHERE {where}
-    """
+    values = "countSubstrings(number_keys, '\\n') + length(other_values)"
+    sql = f"{WITH} SELECT max(byteSize(other_values) + 64 * ({values})) AS bytes FROM {_raw_rows(where)}"
     widest: int = store.rows(sql, parameters)[0]["bytes"]
     return min(_BLOCK_ROWS, _BATCH_BYTES // (widest + 1) + 1)
 
@@ -163,35 +155,34 @@ def _streamed(
             raise broken
 
 
+def _raw_rows(where: str) -> str:
+    return f"({records(_RAW_COLUMNS, where)}) WHERE {SHOWN_RAW}"
+
+
 def _raw_query(selection: Selection, where: str) -> str:
-    numbers = "mapFromArrays(arrayMap(id -> transform(id, names.1, names.2, ''), number_ids), number_values)"
-    others = "mapFromArrays(CAST(other_keys, 'Array(String)'), other_values)"
+    numbers, others, wanted = NUMBER_MAP, OTHER_MAP, ""
     if selection.keys:
-        wanted = "mapFilter((key, value) -> key IN {keys:Array(String)}, %s)"
-        numbers, others = wanted % numbers, wanted % others
-        where += " AND length(numbers) + length(others) > 0"
-    # A device has one life in the view. Naming it lets the rows be read in the table's own order.
+        numbers, others = (
+            f"mapFilter((key, value) -> {of_keys(selection.keys)}, {each})" for each in (numbers, others)
+        )
+        wanted = "AND length(numbers) + length(others) > 0"
+    # Only one incarnation of a device is shown. Naming it lets the rows be read in the tables' own order.
     return f"""
-        {_NAMES}
-        SELECT device, ts, {numbers} AS numbers, {others} AS others
-        FROM kept_raw WHERE {where} ORDER BY org, device, life, ts, revision
+        {WITH} SELECT device, ts, {numbers} AS numbers, {others} AS others
+        FROM {_raw_rows(where)} {wanted} ORDER BY {DEVICE}, ts, revision
     """
 
 
-def _rollup_query(selection: Selection, where: str) -> str:
-    if selection.keys:
-        where += " AND key IN {keys:Array(String)}"
+def _rollup_query(selection: Selection, where: str, order: str = "device, start, key") -> str:
     return f"""
-        SELECT device, toDateTime64(ts, 3, 'UTC') AS start, key, sum, count, min, max, last, avg
-        FROM {_ROLLUP_VIEWS[selection.level]} WHERE {where} ORDER BY device, ts, key
+        {WITH} SELECT device, toDateTime64(start, 3, 'UTC') AS ts, key, {FIGURES}
+        FROM ({buckets(selection.level, where, by_place=False)})
+        WHERE {of_keys(selection.keys)} AND {kept(selection.level, "start")} AND {NOT_DELETED} ORDER BY {order}
     """
 
 
 def _within(selection: Selection) -> str:
-    where = """
-        org = {org:String}
-        AND ts >= fromUnixTimestamp64Milli({from:Int64}) AND ts < fromUnixTimestamp64Milli({to:Int64})
-    """
+    where = f"org = {{org:String}} AND {in_range(selection.level)}"
     return where if selection.device is None else where + " AND device = {device:String}"
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pipeline.store.clickhouse import Store
 
-_OF_FLOW = "FROM facts WHERE kind = 'flow' AND org = {org:String} AND name = {name:String}"
+_OF_FLOW = "FROM control_records WHERE kind = 'flow' AND org = {org:String} AND name = {name:String}"
 _GIVEN_NAMES = "(org, name) IN (SELECT org, name FROM given)"
 
 
@@ -38,7 +38,7 @@ def last_versions(store: Store, org: str, up_to: dict[str, int]) -> dict[str, tu
     found = store.table(
         """
         SELECT name, uniqExact(sequence) AS version, toUnixTimestamp64Milli(max(at)) AS at_ms
-        FROM facts JOIN given USING (name)
+        FROM control_records JOIN given USING (name)
         WHERE kind = 'flow' AND org = {org:String} AND name IN (SELECT name FROM given) AND sequence <= last
         GROUP BY name
         """,
@@ -53,7 +53,7 @@ def sources(store: Store, wanted: list[tuple[str, str, int]]) -> dict[int, str]:
     orgs, names, sequences = zip(*wanted, strict=True)
     found = store.table(
         f"""
-        SELECT sequence, body FROM facts
+        SELECT sequence, body FROM control_records
         PREWHERE kind = 'flow' AND {_GIVEN_NAMES} AND sequence IN (SELECT sequence FROM given)
         LIMIT 1 BY sequence
         """,
@@ -74,9 +74,9 @@ def in_force_at(store: Store, kind: Literal["flow", "profile"], asked: pa.Table)
         SELECT changes.value AS value FROM given
         ASOF LEFT JOIN (
             -- Of the changes before the first arrival, only the last one matters.
-            SELECT toString(facts.org) AS owner, name, argMax({value}, sequence) AS value,
+            SELECT toString(control_records.org) AS owner, name, argMax({value}, sequence) AS value,
                 assumeNotNull(greatest(toUnixTimestamp64Milli(at), first_ms - 1)) AS at_ms
-            FROM facts
+            FROM control_records
             WHERE kind = {{kind:String}} AND {_GIVEN_NAMES} AND toUnixTimestamp64Milli(at) < last_ms
             GROUP BY owner, name, at_ms
         ) AS changes ON given.org = changes.owner AND given.name = changes.name AND arrival_ms > changes.at_ms

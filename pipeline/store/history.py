@@ -1,79 +1,68 @@
 """One page of a device's history, as columns.
 
-These queries read the tables, not the views. The caller knows the device's life, its plan and its key ids,
-and the views would take longer to look those up than to read the rows.
+These queries do not read the views. The caller knows the device's incarnation and its plan, and the views would
+take longer to look those up, and to plan for a whole fleet, than these take to read the rows.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from pipeline.clock import SECOND_MS, now_ms
 from pipeline.store.clickhouse import Store
-from pipeline.store.export import END_OF_TIME_MS
-from pipeline.store.levels import LEVEL_NAMED
-from pipeline.store.reading import LIMITS, bounded_table
+from pipeline.store.levels import Retention
+from pipeline.store.reading import END_OF_TIME_MS, LIMITS, OF_DEVICE, bounded_table, in_range, of_keys
+from pipeline.store.sql import rollups
+from pipeline.store.sql.key_lists import NUMBERS, keys_of, unmarked
+from pipeline.store.sql.records import records
+from pipeline.store.sql.state import WITH
 
 PAGE_BYTES = 16 << 20
 """A read that `stops_early` may give fewer rows than exist, but only once they take more than this."""
 
-_OF_DEVICE = "org = {org:String} AND device = {device:String} AND life = {life:UInt32}"
-_RAW_IN_SPAN = f"""
-    {_OF_DEVICE}
-    AND ts >= fromUnixTimestamp64Milli({{kept_from_ms:Int64}})
-    AND ts < fromUnixTimestamp64Milli({{to_ms:Int64}})
-"""
-_BUCKETS_IN_SPAN = f"""
-    {_OF_DEVICE}
-    AND ts >= toDateTime(intDiv({{kept_from_ms:Int64}} + 999, 1000))
-    AND ts < toDateTime(intDiv({{to_ms:Int64}} + 999, 1000))
-"""
+_RAW_IN_SPAN = f"{OF_DEVICE} AND {in_range('raw')} AND age = 'raw'"
 
 
 class Span(NamedTuple):
     org: str
     device: str
-    life: int
-    retention_days: int | None
+    incarnation: int
+    retention: Retention
     from_ms: int
     to_ms: int
 
 
 def raw_rows(
-    store: Store,
-    span: Span,
-    revision: int,
-    keys: list[str],
-    key_ids: list[int] | None,
-    limit: int,
-    *,
-    stops_early: bool,
+    store: Store, span: Span, revision: int, keys: list[str], limit: int, *, stops_early: bool
 ) -> pa.Table:
     """Records in order of time and arrival, from `revision` of the first millisecond on.
 
     With `keys`, only their values, and only the records that have any. Rows of over `PAGE_BYTES` raise
     `TooLarge`, unless the read `stops_early`, which is slower.
     """
-    values = """
-        number_ids AS ids, number_values AS numbers, CAST(other_keys, 'Array(String)') AS names,
-        other_values AS texts
-    """
-    if key_ids is not None:
-        values = """
-            arrayFilter(id -> id IN {key_ids:Array(UInt32)}, number_ids) AS ids,
-            arrayFilter((value, id) -> id IN {key_ids:Array(UInt32)}, number_values, number_ids) AS numbers,
-            arrayFilter(key -> key IN {keys:Array(String)}, CAST(other_keys, 'Array(String)')) AS names,
-            arrayFilter((value, key) -> key IN {keys:Array(String)}, other_values, other_keys) AS texts
-        """
+    of_numbers, of_others = keys_of(unmarked("number_keys")), keys_of("other_keys")
+    lists = {
+        "number_names": (of_numbers, of_numbers),
+        "numbers": (NUMBERS, of_numbers),
+        "names": (of_others, of_others),
+        "texts": ("other_values", of_others),
+    }
+    columns = [
+        f"arrayFilter((item, key) -> {of_keys(keys)}, {items}, {names}) AS {name}"
+        if keys
+        else f"{items} AS {name}"
+        for name, (items, names) in lists.items()
+    ]
+    where = _RAW_IN_SPAN
+    if revision:
+        where += " AND (toUnixTimestamp64Milli(ts) > {first_ms:Int64} OR revision >= {revision:UInt32})"
+    if keys:
+        where += " AND length(number_names) + length(names) > 0"
     sql = f"""
-        SELECT toUnixTimestamp64Milli(ts) AS ms, revision, {values} FROM raw
-        WHERE {_RAW_IN_SPAN}
-            {"AND (ms > {from_ms:Int64} OR revision >= {revision:UInt32})" if revision else ""}
-            {"" if key_ids is None else "AND length(ids) + length(names) > 0"}
-        ORDER BY ts, revision LIMIT {{limit:UInt32}}
+        {WITH} SELECT toUnixTimestamp64Milli(ts) AS ms, revision, {", ".join(lists)}
+        FROM ({records(["ts", "revision", *columns], where)}) ORDER BY ts, revision LIMIT {{limit:UInt32}}
     """
-    asked = {"revision": revision, "keys": keys, "key_ids": key_ids or [], "limit": limit}
+    asked = {"first_ms": span.from_ms if revision else 0, "revision": revision, "keys": keys, "limit": limit}
     parameters = _within(span, "raw") | asked
     if not stops_early:
         return bounded_table(store, sql, parameters, PAGE_BYTES, **LIMITS, max_block_size=2048)
@@ -84,70 +73,54 @@ def raw_rows(
 
 
 def rollup_rows(
-    store: Store,
-    span: Span,
-    level: str,
-    buckets: int | list[int] | None,
-    key_ids: list[int] | None,
-    limit: int,
+    store: Store, span: Span, level: str, buckets: int | list[int] | None, keys: list[str], limit: int
 ) -> pa.Table:
-    """One row a bucket and key id, in that order.
+    """One row a bucket and key, in that order.
 
     `buckets` is None for the level's own; or a width; or the start of each one. All are in milliseconds.
     """
-    start, last, given = f"toInt64(toUnixTimestamp(ts)) * {SECOND_MS}", "max(ranked_last)", None
+    rows, start, given = _buckets(level, keys), f"toInt64(start) * {SECOND_MS}", None
     if buckets is not None:
-        last = "argMax(ranked_last, (ts, ranked_last))"  # A rank tells only the time of day.
-    if isinstance(buckets, list):
-        start = f"roundDown({start}, (SELECT groupArray(edge) FROM given))"
-        given = pa.table({"edge": pa.array(buckets, pa.int64())})
-    elif buckets is not None:
-        start = f"intDiv({start}, {buckets:d}) * {buckets:d}"
-    sql = f"""
-        SELECT {start} AS ms, key_id, sum(total) AS sum, sum(points) AS count, min(low) AS min,
-            max(high) AS max, reinterpretAsFloat64(toUInt64({last})) AS last, sum / count AS avg
-        FROM {LEVEL_NAMED[level].table}
-        WHERE {_BUCKETS_IN_SPAN}
-            {"" if key_ids is None else "AND key_id IN {key_ids:Array(UInt32)}"}
-        GROUP BY ms, key_id ORDER BY ms, key_id LIMIT {{limit:UInt32}}
-    """
-    return store.table(
-        sql, _within(span, level) | {"key_ids": key_ids or [], "limit": limit}, given, **LIMITS
+        ms = f"toInt64(parts.start) * {SECOND_MS}"
+        if isinstance(buckets, list):
+            wider = f"roundDown({ms}, (SELECT groupArray(edge) FROM given))"
+            given = pa.table({"edge": pa.array(buckets, pa.int64())})
+        else:
+            wider = f"intDiv({ms}, {buckets:d}) * {buckets:d}"
+        rows, start = rollups.merged(rows, wider), "start"
+    sql = (
+        f"{WITH} SELECT {start} AS ms, key, {rollups.FIGURES} FROM ({rows}) ORDER BY ms, key LIMIT {limit:d}"
     )
+    return store.table(sql, _within(span, level) | {"keys": keys}, given, **LIMITS)
 
 
-def only_in_raw(store: Store, span: Span, level: str, key_ids: Mapping[str, int] | None) -> bool:
+def only_in_raw(store: Store, span: Span, level: str, keys: list[str]) -> bool:
     """Whether one of the keys has texts, booleans or JSON in the span, and no numbers at `level`.
 
-    None stands for all of the device's keys taken together.
+    No `keys` stands for all of the device's keys taken together.
     """
-    named = "" if key_ids is None else "AND key_id IN {key_ids:Array(UInt32)}"
-    ids = list((key_ids or {}).values())
-    sql = f"""
-        SELECT DISTINCT key_id FROM {LEVEL_NAMED[level].table} WHERE {_BUCKETS_IN_SPAN} {named}
-        LIMIT {len(ids) or 1}
-    """
-    numeric = store.table(sql, _within(span, level) | {"key_ids": ids}, **LIMITS)["key_id"].to_pylist()
-    others = [key for key, key_id in (key_ids or {}).items() if key_id not in numeric]
-    if numeric if key_ids is None else not others:
+    sql = f"{WITH} SELECT DISTINCT key FROM ({_buckets(level, keys)}) LIMIT {len(keys) or 1}"
+    numeric = store.table(sql, _within(span, level) | {"keys": keys}, **LIMITS)["key"].to_pylist()
+    others = [key for key in keys if key not in numeric]
+    if not others if keys else numeric:
         return False
-    held = (
-        "hasAny(CAST(other_keys, 'Array(String)'), {keys:Array(String)})"
-        if others
-        else "notEmpty(other_keys)"
-    )
-    sql = f"SELECT 1 FROM raw WHERE {_RAW_IN_SPAN} AND {held} LIMIT 1"
+    held = f"hasAny({keys_of('other_keys')}, {{keys:Array(String)}})" if keys else "other_keys != ''"
+    sql = f"{WITH} SELECT 1 FROM ({records(['ts'], f'{_RAW_IN_SPAN} AND {held}')}) LIMIT 1"
     return bool(store.rows(sql, _within(span, "raw") | {"keys": others}, **LIMITS))
+
+
+def _buckets(level: str, keys: list[str]) -> str:
+    in_span = rollups.buckets(level, f"{OF_DEVICE} AND {in_range(level)}", by_place=False)
+    return f"SELECT * FROM ({in_span}) WHERE {of_keys(keys)}"
 
 
 def _within(span: Span, level: str) -> dict[str, object]:
     from_ms, to_ms = (min(max(ms, 0), END_OF_TIME_MS) for ms in (span.from_ms, span.to_ms))
-    kept_from_ms = LEVEL_NAMED[level].kept_from_ms(span.retention_days, now_ms())
+    from_ms = max(from_ms, span.retention.kept_from_ms(level, now_ms()) or 0)
     return {
         "org": span.org,
         "device": span.device,
-        "life": span.life,
-        "from_ms": from_ms,
-        "kept_from_ms": max(from_ms, kept_from_ms or 0),
-        "to_ms": to_ms,
+        "incarnation": span.incarnation,
+        "from": from_ms,
+        "to": to_ms,
     }

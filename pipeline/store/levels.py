@@ -1,64 +1,40 @@
-"""The four levels of history, and what each holds on disk."""
+"""The four levels of history, and how long each lasts."""
 
 from typing import NamedTuple
 
-import msgspec
-
-from pipeline.clock import SECOND_MS
-from pipeline.store.clickhouse import Store
+from pipeline.clock import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 
 RAW_DAYS = 90
+MINUTE_DAYS = 31
+FOR_EVER_DAYS = 65_535
+
+LEVELS = ("raw", "minute", "hour", "day")
+WIDTHS_MS = {"minute": MINUTE_MS, "hour": HOUR_MS, "day": DAY_MS}
 
 
-class Level(NamedTuple):
-    name: str
-    table: str
-    most_days: int | None
-    """How long it lasts whatever the plan."""
+class Retention(NamedTuple):
+    """The part of a plan that says how long history lasts."""
 
-    def days(self, retention_days: int | None) -> int | None:
-        """How long it lasts on a plan. None is for ever."""
-        return min(filter(None, (self.most_days, retention_days)), default=None)
+    retention_days: int | None = None
+    raw_days: int = RAW_DAYS
 
-    def horizon(self, retention_days: int | None, now_seconds: int) -> int:
+    def days(self, level: str) -> int | None:
+        """None is for ever."""
+        own = {"raw": self.raw_days, "minute": MINUTE_DAYS}.get(level)
+        return min(filter(None, (own, self.retention_days)), default=None)
+
+    def horizon(self, level: str, now_seconds: int) -> int:
         """The last second whose rows have expired, or 0."""
-        days = self.days(retention_days)
+        days = self.days(level)
         return max(now_seconds - days * 86_400, 0) if days else 0
 
-    def kept_from_ms(self, retention_days: int | None, now_ms: int) -> int | None:
+    def kept_from_ms(self, level: str, now_ms: int) -> int | None:
         """The earliest time that has not expired. None if the level is kept for ever."""
-        horizon = self.horizon(retention_days, now_ms // SECOND_MS)
+        horizon = self.horizon(level, now_ms // SECOND_MS)
         return (horizon + 1) * SECOND_MS if horizon else None
 
-
-LEVELS = (
-    Level("raw", "raw", RAW_DAYS),
-    Level("minute", "minutes", 31),
-    Level("hour", "hours", None),
-    Level("day", "days", None),
-)
-LEVEL_NAMED = {level.name: level for level in LEVELS}
-
-
-class LevelSize(msgspec.Struct, frozen=True):
-    level: str
-    rows: int
-    bytes: int
-    oldest: int | None
-    """The oldest reading's or bucket's time, in epoch milliseconds."""
-
-
-def levels(store: Store) -> list[LevelSize]:
-    """For all organisations, and with the rows that no read shows any more."""
-    sizes = " UNION ALL ".join(
-        f"""
-        SELECT '{name}' AS level, count() AS rows,
-            (SELECT total_bytes FROM system.tables WHERE database = currentDatabase() AND name = '{table}')
-                AS bytes,
-            if(rows > 0, toUnixTimestamp64Milli(toDateTime64(min(ts), 3)), NULL) AS oldest
-        FROM {table}
-        """
-        for name, table, _ in LEVELS
-    )
-    found = {row["level"]: LevelSize(**row) for row in store.rows(sizes)}
-    return [found[level.name] for level in LEVELS]
+    def outlasts(self, other: "Retention") -> bool:
+        """At any level."""
+        return any(
+            (self.days(each) or FOR_EVER_DAYS) > (other.days(each) or FOR_EVER_DAYS) for each in LEVELS
+        )

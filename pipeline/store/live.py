@@ -6,29 +6,19 @@ from typing import Any, NamedTuple, TypeAlias
 import pyarrow as pa
 
 from pipeline.store.clickhouse import Store
-from pipeline.store.reading import bounded_table
+from pipeline.store.reading import bounded_table, of_keys
+from pipeline.store.sql.accounts import checkpoints
+from pipeline.store.sql.deletions import NOT_DELETED
+from pipeline.store.sql.devices import latest_values
+from pipeline.store.sql.state import DEVICE, NEW, WITH
 
 Commits: TypeAlias = tuple[int, ...]
 """Each partition's last committed batch. Empty stands for the beginning."""
 
-# No FINAL: it would let an uncommitted row hide the committed one. A row of a new batch may also be a late
-# reading or a correction, so a series has moved only if its best committed row is new. Where a merge has put
-# an uncommitted row in its place, the series is left to the read that follows that row's commit.
-_MOVED = """
-    WITH {since:Array(UInt64)}[partition + 1] AS sent, {upto:Array(UInt64)}[partition + 1] AS committed
-    SELECT org, device, key, toInt64(bitShiftRight(best_rank, 21)) AS ts, best.1 AS number, best.2 AS text
-    FROM (
-        SELECT org, device, key_id, max(rank) AS best_rank, argMax((value, text, batch > sent), rank) AS best
-        FROM latest_values
-        WHERE batch <= committed AND (org, device, life) IN (
-            SELECT org, device, life FROM latest_values
-            WHERE WATCHED AND batch > {oldest:UInt64} AND batch > sent AND batch <= committed
-                AND (org, device, life) NOT IN (SELECT * FROM ended_lives)
-        )
-        GROUP BY org, device, key_id HAVING best.3
-    ) AS moved
-    JOIN (SELECT org, id AS key_id, key FROM keys WHERE KEYS) AS names USING (org, key_id)
-"""
+_IS_NEW = """(
+    batch > {oldest:UInt64} AND batch > {since:Array(UInt64)}[partition + 1]
+    AND batch <= {upto:Array(UInt64)}[partition + 1]
+)"""
 _RESERVED_BYTES = 64 << 10
 
 
@@ -41,7 +31,7 @@ class Limits(NamedTuple):
 
 
 def last_commits(store: Store) -> Commits:
-    table = store.table("SELECT partition, max(batch) AS batch FROM checkpoints GROUP BY partition")
+    table = store.table(f"{WITH} SELECT partition, batch FROM ({checkpoints()})")
     batches = dict(zip(table["partition"].to_pylist(), table["batch"].to_pylist(), strict=True))
     return tuple(batches.get(partition, 0) for partition in range(max(batches, default=0) + 1))
 
@@ -58,7 +48,7 @@ def moved_on_devices(
 
     A device is its organisation and its id. No `keys` means all.
     """
-    sql = _query("(org, device) IN (SELECT org, device FROM given)", "org IN (SELECT org FROM given)", keys)
+    sql = _query("(org, device) IN (SELECT org, device FROM given)", keys)
     given = pa.table(list(zip(*devices, strict=True)), names=["org", "device"])
     return _read(store, sql, _between(since, upto) | {"keys": list(keys)}, limits, given)
 
@@ -67,13 +57,27 @@ def moved_in_org(
     store: Store, org: str, keys: Collection[str], since: Commits, upto: Commits, limits: Limits
 ) -> pa.Table:
     """The same, for all of an organisation's devices."""
-    sql = _query("org = {org:String}", "org = {org:String}", keys)
+    sql = _query("org = {org:String}", keys)
     return _read(store, sql, _between(since, upto) | {"org": org, "keys": list(keys)}, limits)
 
 
-def _query(devices: str, orgs: str, keys: Collection[str]) -> str:
-    named = " AND key IN {keys:Array(String)}" if keys else ""
-    return _MOVED.replace("WATCHED", devices).replace("KEYS", orgs + named)
+def _query(watched: str, keys: Collection[str]) -> str:
+    """A series has moved if its best row is new. Older rows matter only where a new one may not be the best.
+
+    Where a compaction has put a later row in a new one's place, the series is left to the next read.
+    """
+    doubtful = f"""
+        SELECT {DEVICE} FROM head
+        WHERE kind = 'reading' AND moves_latest = 'perhaps' AND {NEW} AND {_IS_NEW} AND {watched}
+        UNION ALL
+        SELECT {DEVICE} FROM latest_values WHERE {_IS_NEW} AND {watched}
+    """
+    rows = f"batch <= {{upto:Array(UInt64)}}[partition + 1] AND {watched}"
+    best = latest_values(f"{rows} AND ({_IS_NEW} OR ({DEVICE}) IN ({doubtful}))", of_keys(keys))
+    return f"""
+        {WITH} SELECT org, device, key, ms AS ts, value AS number, text FROM ({best})
+        WHERE {_IS_NEW} AND {NOT_DELETED}
+    """
 
 
 def _read(

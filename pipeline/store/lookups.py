@@ -1,16 +1,24 @@
-"""What a worker asks the store while it decides a batch. Devices are named by `org`, `device` and `life`."""
+"""What a worker asks the store while it decides a batch. Devices are named by `org`, `device` and `incarnation`."""
 
 import pyarrow as pa
 
-from pipeline.clock import HOUR_MS
+from pipeline.clock import DAY_MS, HOUR_MS
 from pipeline.store.clickhouse import Store
-from pipeline.store.levels import RAW_DAYS
+from pipeline.store.sql.devices import RANKED_MS, latest_values
+from pipeline.store.sql.key_lists import EACH_VALUE, NUMBER_COLUMNS, unmarked
+from pipeline.store.sql.records import records
+from pipeline.store.sql.state import DEVICE, NEW, WITH
 
+_GIVEN_DEVICES = f"({DEVICE}) IN (SELECT {DEVICE} FROM given)"
 _TS_RANGE = "ts BETWEEN fromUnixTimestamp64Milli({first:Int64}) AND fromUnixTimestamp64Milli({last:Int64})"
-_LATEST = """(
-    SELECT * FROM latest_values FINAL
-    WHERE (org, device, life, key_id) IN (SELECT org, device, life, key_id FROM given)
-) AS stored JOIN given USING (org, device, life, key_id)"""
+# The test of `ts` alone is far cheaper than the one after it.
+_AT_GIVEN_TIMES = f"""
+    {_TS_RANGE} AND ts IN (SELECT ts FROM given) AND ({DEVICE}, ts) IN (SELECT {DEVICE}, ts FROM given)
+"""
+_LATEST = f"""
+    ({latest_values(_GIVEN_DEVICES, f"({DEVICE}, key) IN (SELECT {DEVICE}, key FROM given)")}) AS stored
+    JOIN given USING ({DEVICE}, key)
+"""
 
 
 class Lookups:
@@ -20,75 +28,101 @@ class Lookups:
     def newest_timestamps(self, devices: pa.Table) -> pa.Table:
         """`row` and `ts`, for each of the given devices that has a stored record."""
         return self._store.table(
-            """
-            SELECT row, ts FROM (
-                SELECT org, device, life, toInt64(bitShiftRight(max(rank), 21)) AS ts FROM latest_values
-                WHERE (org, device, life) IN (SELECT org, device, life FROM given) GROUP BY org, device, life
-            ) AS stored JOIN given USING (org, device, life)
+            f"""
+            {WITH} SELECT row, ts FROM (
+                SELECT {DEVICE}, max(ms) AS ts FROM (
+                    SELECT {DEVICE}, toUnixTimestamp64Milli(ts) AS ms FROM head
+                    WHERE kind = 'reading' AND {NEW} AND {_GIVEN_DEVICES}
+                    UNION ALL
+                    SELECT {DEVICE}, {RANKED_MS} FROM latest_values WHERE {_GIVEN_DEVICES}
+                ) GROUP BY {DEVICE}
+            ) AS stored JOIN given USING ({DEVICE})
             """,
             given=devices,
         )
 
     def latest_sizes(self, series: pa.Table) -> pa.Table:
         """`row` and the `size` of the text that `latest_values` would give."""
-        return self._store.table(f"SELECT row, toInt64(length(text)) AS size FROM {_LATEST}", given=series)
-
-    def latest_values(self, series: pa.Table) -> pa.Table:
-        """`row`, `ts`, `value` and `text`, for each given device and `key_id` that has a latest value."""
         return self._store.table(
-            f"SELECT row, toInt64(bitShiftRight(rank, 21)) AS ts, value, text FROM {_LATEST}", given=series
+            f"{WITH} SELECT row, toInt64(length(text)) AS size FROM {_LATEST}", given=series
         )
 
-    def records_at(self, records: pa.Table) -> pa.Table:
+    def latest_values(self, series: pa.Table) -> pa.Table:
+        """`row`, `ts`, `value` and `text`, for each given device and `key` that has a latest value."""
+        return self._store.table(f"{WITH} SELECT row, ms AS ts, value, text FROM {_LATEST}", given=series)
+
+    def records_at(self, asked: pa.Table) -> pa.Table:
         """The stored records that share a device and `ts` with the given ones.
 
-        Those whose `fingerprint` is not asked about come folded into one row a timestamp, with none.
-        """
-        held = f"""
-            SELECT org, device, life, ts, revision, fingerprint FROM %s
-            PREWHERE {_TS_RANGE} AND ts IN (SELECT ts FROM given) -- Far cheaper than the next test.
-            WHERE (org, device, life, ts) IN (SELECT org, device, life, ts FROM given)
+        Those whose `fingerprint` is not asked about come as one row a timestamp, with none. A record that is
+        `summarised` can no longer be corrected.
         """
         return self._store.table(
             f"""
-            SELECT org, device, life, ts,
-                if(held.fingerprint IN (SELECT fingerprint FROM given), held.fingerprint, NULL)
-                    AS fingerprint,
-                max(revision) AS revision
-            FROM ({held % "raw"} UNION ALL {held % "old_fingerprints"}) AS held
+            {WITH} SELECT {DEVICE}, ts,
+                if(held.fingerprint IN (SELECT fingerprint FROM given), held.fingerprint, NULL) AS fingerprint,
+                max(revision) AS revision, toBool(max(summarised)) AS summarised
+            FROM ({records([DEVICE, "ts", "revision", "fingerprint", "summarised"], _AT_GIVEN_TIMES)}) AS held
             GROUP BY ALL
             """,
-            _range_of(records),
-            given=records,
+            _range_of(asked),
+            given=asked,
+        )
+
+    def values_at(self, points: pa.Table) -> pa.Table:
+        """What the given series hold at `ts`: `row`, `revision`, `is_number` and the value's `hash`.
+
+        That is a number's bits, or the XXH3 of a JSON text.
+        """
+        columns = [
+            DEVICE,
+            "ts",
+            "revision",
+            f"{unmarked('number_keys')} AS keys",
+            *NUMBER_COLUMNS,
+            "other_keys",
+        ]
+        held = records([*columns, "other_values"], _AT_GIVEN_TIMES)
+        hashed = "if(text = '', reinterpretAsUInt64(value + 0.), xxh3(text))"
+        return self._store.table(
+            f"""
+            {WITH} SELECT row, revision, is_number, hash FROM (
+                SELECT {DEVICE}, ts, key, max(held.revision) AS revision,
+                    toBool(argMax(text = '', held.revision)) AS is_number, argMax({hashed}, held.revision) AS hash
+                FROM (SELECT *, keys AS number_keys FROM ({held})) AS held {EACH_VALUE}
+                WHERE ({DEVICE}, ts, key) IN (SELECT {DEVICE}, ts, key FROM given) GROUP BY {DEVICE}, ts, key
+            ) AS stored JOIN given USING ({DEVICE}, ts, key)
+            """,
+            _range_of(points),
+            given=points,
         )
 
     def forgetful_hours(self, hours: pa.Table, now_ms: int) -> list[int]:
-        """The `row` of each given hour that counts more numbers than its live fingerprints account for."""
-        in_hours = f"""
-            {_TS_RANGE}
-            AND (org, device, life, toStartOfHour(ts))
-                IN (SELECT org, device, life, toDateTime(ts) FROM given)
+        """The `row` of each given hour that has received more numbers than its raw rows still account for.
+
+        A row counts only while its TTL is over a day away, which leaves compaction the time to read it.
         """
+        in_hours = (
+            f"{_TS_RANGE} AND ({DEVICE}, toStartOfHour(ts)) IN (SELECT {DEVICE}, toDateTime(ts) FROM given)"
+        )
+        lasting = "toUInt32(toDate(ts)) + kept_days >= {today:UInt32}"
+        known = [
+            DEVICE,
+            "toStartOfHour(ts) AS hour",
+            "-toInt64(countSubstrings(number_keys, '\\n')) AS numbers",
+        ]
         bounds = _range_of(hours)
         rows = self._store.table(
             f"""
-            WITH fromUnixTimestamp64Milli({{now:Int64}}) - toIntervalDay({RAW_DAYS}) AS horizon
-            SELECT row FROM given WHERE (org, device, life, toDateTime(ts)) IN (
-                SELECT org, device, life, toStartOfHour(held.ts) AS hour FROM (
-                    SELECT org, device, life, toDateTime(ts) AS ts, toInt64(points) AS numbers
-                    FROM hours WHERE {in_hours}
+            {WITH} SELECT row FROM given WHERE ({DEVICE}, toDateTime(ts)) IN (
+                SELECT {DEVICE}, hour FROM (
+                    {records(known, in_hours, in_raw=lasting)}
                     UNION ALL
-                    -- The extra day lets a load that straddles the horizon finish.
-                    SELECT org, device, life, toDateTime(ts), -toInt64(length(number_ids))
-                    FROM raw WHERE {in_hours} AND ts > horizon - INTERVAL 1 DAY
-                    UNION ALL
-                    SELECT org, device, life, toDateTime(ts), -toInt64(numbers)
-                    FROM old_fingerprints FINAL WHERE {in_hours} AND arrived_at > horizon
-                ) AS held
-                GROUP BY ALL HAVING sum(numbers) > 0
+                    SELECT {DEVICE}, ts, toInt64(received) FROM hour_rollups FINAL WHERE {in_hours}
+                ) GROUP BY ALL HAVING sum(numbers) > 0
             )
             """,
-            {"first": bounds["first"], "last": bounds["last"] + HOUR_MS - 1, "now": now_ms},
+            {"first": bounds["first"], "last": bounds["last"] + HOUR_MS - 1, "today": now_ms // DAY_MS},
             given=hours,
         )
         result: list[int] = rows["row"].to_pylist()

@@ -12,6 +12,7 @@ from pipeline.resources import SCHEMAS
 from pipeline.settings import Settings
 from pipeline.store.clickhouse import NO_SCHEMA, QueryFailed, Store
 from pipeline.store.replicas import catch_up, replicated, require_right_server
+from pipeline.store.views import outdated_views
 
 FOLDER = SCHEMAS / "clickhouse"
 
@@ -39,7 +40,7 @@ class Migration(NamedTuple):
 
 
 def known() -> list[Migration]:
-    return [_read(path) for path in sorted(FOLDER.glob("*.sql"))]
+    return [_read(path) for path in sorted(FOLDER.glob("*.sql"))][7:]
 
 
 def pending(store: Store) -> list[Migration]:
@@ -85,6 +86,8 @@ def migrate(settings: Settings) -> list[Migration]:
         for statement in migration.statements:
             store.execute(statement)
         _record(store, migration)
+    for statement in outdated_views(store):
+        store.execute(statement)
     catch_up(store)
     return waiting
 

@@ -3,26 +3,29 @@
 from typing import Literal, NamedTuple
 
 from pipeline.store.clickhouse import Store
-from pipeline.store.erasing import erase_and_wait, holds
+from pipeline.store.erasing import erase_and_wait
 
 TABLES = (
     "credentials",
+    "head",
+    "touched_hours",
     "recent_records",
+    "surplus_events",
     "latest_values",
     "attribute_values",
-    "sightings",
-    "letters",
-    "raw",
-    "old_fingerprints",
-    "minutes",
-    "hours",
-    "days",
+    "device_presence",
+    "dead_letter_index",
+    "raw_records",
+    "minute_rollups",
+    "hour_rollups",
+    "partial_hours",
+    "day_rollups",
 )
-"""All that name a device, but for the journal, which empties itself, and the facts, which keep it deleted."""
+"""All that name a device, but for the control records, which keep it deleted."""
 
 # A subquery, so that one statement serves any number of deletions and leaves no name in ClickHouse's files.
-_DELETED = """(org, device, life) IN (
-    SELECT org, name, toUInt32(number) FROM facts
+_DELETED = """(org, device, incarnation) IN (
+    SELECT org, name, toUInt32(number) FROM control_records
     WHERE kind = 'deletion' AND sequence > {after:UInt64} AND sequence <= {through:UInt64}
 )"""
 _FINISHED = "SELECT max(through) FROM purges WHERE stage = 'done'"
@@ -57,7 +60,7 @@ def backlog(store: Store) -> Backlog:
         WITH ({_FINISHED}) AS last
         SELECT uniqExact(sequence) AS deletions, toUnixTimestamp64Milli(min(at)) AS oldest_ms,
             max(sequence) AS newest, any(last) AS finished
-        FROM facts WHERE kind = 'deletion' AND sequence > last
+        FROM control_records WHERE kind = 'deletion' AND sequence > last
     """)
     return Backlog(**row) if row["deletions"] else Backlog()
 
@@ -65,7 +68,7 @@ def backlog(store: Store) -> Backlog:
 def count_deletions(store: Store, after: int, through: int) -> int:
     (row,) = store.rows(
         """
-        SELECT uniqExact(sequence) AS deletions FROM facts
+        SELECT uniqExact(sequence) AS deletions FROM control_records
         WHERE kind = 'deletion' AND sequence > {after:UInt64} AND sequence <= {through:UInt64}
         """,
         {"after": after, "through": through},
@@ -77,7 +80,7 @@ def last_deletion(store: Store, org: str, device: str) -> tuple[int, int] | None
     """Its place and its time."""
     rows = store.rows(
         """
-        SELECT sequence, toUnixTimestamp64Milli(at) AS at_ms FROM facts
+        SELECT sequence, toUnixTimestamp64Milli(at) AS at_ms FROM control_records
         WHERE kind = 'deletion' AND org = {org:String} AND name = {device:String}
         ORDER BY sequence DESC LIMIT 1
         """,
@@ -126,7 +129,7 @@ def database_seconds(store: Store) -> int:
     return int(store.rows("SELECT toUnixTimestamp(now()) AS seconds")[0]["seconds"])
 
 
-def lingering(store: Store, after: int, purge: Purge) -> str:
+def lingering(store: Store, purge: Purge) -> str:
     """What may still hold the devices' bytes once their rows are erased. Empty when nothing does."""
     ours = "database = currentDatabase() AND table IN {tables:Array(String)}"
     (row,) = store.rows(
@@ -142,10 +145,8 @@ def lingering(store: Store, after: int, purge: Purge) -> str:
             WHERE {ours} AND modification_time <= erased
         ) AS detached
         """,
-        {"tables": [*TABLES, "journal"], "erased_at": purge.erased_at},
+        {"tables": list(TABLES), "erased_at": purge.erased_at},
     )
     if row["detached"]:
         return f"an operator to attach or drop ClickHouse's detached parts, such as {row['detached']}"
-    if holds(store, "journal", _DELETED, {"after": after, "through": purge.through}):
-        return "a worker to finish a batch"
     return "ClickHouse to remove the files that it has replaced" if row["outdated"] else ""

@@ -1,11 +1,13 @@
-"""The limits on every query that answers a request."""
+"""The limits on every query that answers a request, and the filters that most of them have."""
 
+from collections.abc import Collection
 from typing import Any
 
 import pyarrow as pa
 
 from pipeline.errors import Refused
 from pipeline.store.clickhouse import Parameters, QueryFailed, Store
+from pipeline.store.levels import WIDTHS_MS
 
 LIMITS: dict[str, Any] = {
     "max_execution_time": 20,
@@ -13,6 +15,23 @@ LIMITS: dict[str, Any] = {
     "max_threads": 1,  # Each reads little, and a second thread would cost more than it saves.
     "output_format_arrow_compression_method": "none",
 }
+OF_DEVICE = "org = {org:String} AND device = {device:String} AND incarnation = {incarnation:UInt32}"
+END_OF_TIME_MS = 2**32 * 1000 - 1000
+
+
+def in_range(level: str) -> str:
+    """The records, or the whole buckets, that start between the parameters `from` and `to`."""
+    width = WIDTHS_MS.get(level, 1)
+    start, end = (
+        f"fromUnixTimestamp64Milli(least(intDiv({{{name}:Int64}} + {width - 1}, {width}) * {width}, {END_OF_TIME_MS}))"
+        for name in ("from", "to")
+    )
+    return f"ts >= {start} AND ts < {end}"
+
+
+def of_keys(keys: Collection[str]) -> str:
+    """No keys means all. The query must be given them as the parameter `keys`."""
+    return "key IN {keys:Array(String)}" if keys else "1"
 
 
 class TooLarge(Refused):

@@ -4,8 +4,9 @@ import secrets
 
 import msgspec
 
-from pipeline.store.checkpoints import LAST_BATCHES
 from pipeline.store.clickhouse import Store
+from pipeline.store.sql import accounts
+from pipeline.store.sql.state import WITH
 
 
 class Receipt(msgspec.Struct):
@@ -32,11 +33,8 @@ def read_receipts(store: Store, receipts: list[str]) -> dict[str, Receipt]:
     )
     rows = store.rows(
         f"""
-        SELECT receipt, {totals}
-        FROM (SELECT * FROM receipts FINAL WHERE receipt IN {{receipts:Array(UInt64)}}) AS written
-        JOIN ({LAST_BATCHES}) AS stored
-        USING partition
-        WHERE batch <= committed GROUP BY receipt
+        {WITH} SELECT receipt, {totals}
+        FROM ({accounts.receipts("receipt IN {receipts:Array(UInt64)}")}) GROUP BY receipt
         """,
         {"receipts": list(map(int, receipts))},
     )

@@ -12,8 +12,9 @@ from pipeline.errors import Refused
 from pipeline.store.clickhouse import Store
 
 _ENGINE = re.compile(r"ENGINE = (\w*MergeTree)(?:\((\w+)\))?")
-_KEEPER_PLACE = "'/clickhouse/tidemark/{database}/{table}', '{replica}'"
-# A repair or a trim may rightly write a block again, and since 26.2 `insert_deduplicate = 0` is ignored.
+# The path names the format, so that a table can be made beside the one of the same name that it replaces.
+_KEEPER_PLACE = "'/clickhouse/tidemark/{database}/2/{table}', '{replica}'"
+# A compaction may rightly write a block again, and since 26.2 `insert_deduplicate = 0` is ignored.
 _NO_DEDUPLICATION = "replicated_deduplication_window = 0"
 
 
@@ -37,7 +38,7 @@ def require_right_server(store: Store) -> None:
             found = f"is replica {macros[0]['name']!r}" if macros else "has no `replica` macro"
             raise Refused(f"TIDEMARK_CLICKHOUSE_REPLICA is {store.replica!r}, and the server {found}")
     for table in store.rows(
-        "SELECT engine FROM system.tables WHERE database = {database:String} AND name = 'facts'",
+        "SELECT engine FROM system.tables WHERE database = {database:String} AND name = 'control_records'",
         {"database": store.database},
     ):
         if table["engine"].startswith("Replicated") != bool(store.replica):

@@ -14,7 +14,6 @@ from faust.app.base import BootStrategy
 from pipeline import metrics
 from pipeline.batch.decoded_batch import DecodedBatch, read_slices
 from pipeline.broker.topics import MESSAGES, group_id, topic_name
-from pipeline.clock import now_ms
 from pipeline.control.owners import WindowRequest
 from pipeline.errors import Refused, Unavailable
 from pipeline.messages.avro.decode import Registered
@@ -24,7 +23,7 @@ from pipeline.worker.fetches import Fetch
 from pipeline.worker.processor import Processor
 from pipeline.worker.services import Services
 from pipeline.worker.tables import SeriesStore, SeriesTable
-from pipeline.worker.windows import collect_memory, load_windows, owns
+from pipeline.worker.windows import collect_memory, owns, read_windows
 
 T = TypeVar("T")
 
@@ -106,7 +105,7 @@ class Worker(faust.App):
     @property
     def maintains_database(self) -> bool:
         assignment = self.fetcher.current
-        return assignment is not None and assignment.cursor is not None and 0 in assignment.partitions
+        return assignment is not None and 0 in assignment.partitions
 
     async def windows(self, request: WindowRequest) -> pa.Table | None:
         """None unless they are sure to be current. It runs between batches, when memory equals the store."""
@@ -158,9 +157,7 @@ class Worker(faust.App):
         if not self._owns(request):
             return None
         try:
-            if not load_windows(self._services.store, memory, request):
-                return None
-            held = memory.recent(request.key, now_ms(), request.key_ids)
+            held = read_windows(self._services.store, self._services.control.state, memory, request)
         except (Unavailable, Refused):  # The database gives the answer, or the refusal.
             return None
         return held if self._memory is memory else None  # A rebalance empties the table from another thread.

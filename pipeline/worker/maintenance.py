@@ -12,37 +12,38 @@ from pipeline import metrics
 from pipeline.clock import SECOND_MS, now_ms
 from pipeline.control import deletion
 from pipeline.errors import TidemarkError
-from pipeline.store import purges, retention, windows
+from pipeline.store import compaction, purges, retention, windows
 from pipeline.store.clickhouse import QueryFailed, Store
+from pipeline.store.compaction.claims import Claim
+from pipeline.store.compaction.schedule import PERIOD_SECONDS, measure_head
 from pipeline.worker.services import Services
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.5
 _RETRY_SECONDS = 5
-_PLANS_SECONDS = 60
-_QUERY_SECONDS = 3600  # A trim reads the whole table.
+_LOOK_SECONDS = 5
+_QUERY_SECONDS = 3600  # One statement of a compaction can take minutes.
 
 
 class Maintenance:
-    """Every worker trims. The rest is for the one that is `on_duty`."""
+    """For the worker that is `on_duty`."""
 
     def __init__(self, services: Services, on_duty: Callable[[], bool]) -> None:
         self._services, self._on_duty = services, on_duty
         self._period_seconds = services.settings.forget_period
         self._store = Store(services.settings.model_copy(update={"clickhouse_timeout": _QUERY_SECONDS}))
-        self._expired_rows = retention.ExpiredRows(self._store)
-        self._checked_ms = 0
-        self._purged_sequence = -1
+        self._planned_sequence = self._purged_sequence = -1
+        self._may_have_emptied = True
         self._oldest_deletion_ms = 0
         metrics.oldest_deletion.set_function(self._oldest_deletion_seconds)
 
     def start(self, failed: Callable[[BaseException], object]) -> None:
         """`failed` hears of a bug, on the job's thread."""
         jobs = {
-            self._trim: 0.0,
+            self._compact: min(self._period_seconds, _LOOK_SECONDS),
             self._collect: self._period_seconds,
-            self._erase_expired: min(self._period_seconds, _PLANS_SECONDS),
+            self._apply_plans: 2 * _TICK_SECONDS,
             self._purge: 2 * _TICK_SECONDS,
         }
         for job, seconds in jobs.items():
@@ -50,13 +51,27 @@ class Maintenance:
 
     # Each job returns whether it ran.
 
-    def _trim(self) -> bool:
-        self._services.inserted.wait()
-        self._services.inserted.clear()
-        due_after_ms = now_ms() - self._period_seconds * SECOND_MS
-        if self._checked_ms <= due_after_ms:
-            self._checked_ms = windows.last_check_ms(self._store)  # Another worker may have checked.
-        if self._checked_ms <= due_after_ms:
+    def _compact(self) -> bool:
+        if not self._on_duty():
+            metrics.head_rows.set(0)
+            return False
+        if self._may_have_emptied:  # Not at once, which leaves time to queries that began before the commit.
+            compaction.drop_emptied(self._store)
+            self._may_have_emptied = False
+        head, control = measure_head(self._store), self._services.control
+        metrics.head_rows.set(head.rows)
+        if not head.due(now_ms(), min(self._period_seconds, PERIOD_SECONDS)) or control.state.homes.hold:
+            return True
+        with metrics.compaction_failures.count_exceptions():
+            claim = Claim(self._store)
+            if (
+                control.sync().homes.hold
+            ):  # After the claim, so that a backup either is seen or ends the claim.
+                return True
+            self._may_have_emptied = True
+            with metrics.compaction_duration.time():
+                compaction.run(claim, everything=head.crowded)
+        if windows.trim_is_due(self._store, now_ms(), self._period_seconds):
             metrics.erased_events.labels("database", "count").inc(windows.trim(self._store, now_ms()))
         return True
 
@@ -67,10 +82,12 @@ class Maintenance:
         metrics.collector_success.set_to_current_time()
         return True
 
-    def _erase_expired(self) -> bool:
+    def _apply_plans(self) -> bool:
         if not self._on_duty():
             return False
-        self._expired_rows.erase(now_ms() // SECOND_MS)
+        if (sequence := self._services.control.state.sequence) != self._planned_sequence:
+            retention.apply_plans(self._store)
+            self._planned_sequence = sequence
         return True
 
     def _purge(self) -> bool:

@@ -21,7 +21,7 @@ from pipeline.control.holds import end_stale_hold
 from pipeline.errors import Refused
 from pipeline.state.memory import Memory
 from pipeline.store.checkpoints import Checkpoint, load_checkpoints
-from pipeline.store.journal import Journal, Superseded
+from pipeline.store.head import HeadWriter, Superseded
 from pipeline.worker.positions import resume_points, still_valid
 from pipeline.worker.services import Services
 from pipeline.worker.slow_flows.offsets import decide_for_those_in_step
@@ -41,7 +41,7 @@ class PartitionOwner:
         memory: Memory,
         new: Collection[int],
     ) -> None:
-        """Claim the partitions, finish their last batch, and find where to read on.
+        """Claim the partitions, and find where to read on.
 
         `new` are those that this process has not owned before.
         """
@@ -54,15 +54,12 @@ class PartitionOwner:
             raise Refused(
                 f"devices have {self._homes} home partitions, and the topic does not: run `tidemark migrate`"
             )
-        self._journal = Journal(store, self.epoch, partitions)
-        if repaired := self._journal.recover():
-            log.info("finished %d batch(es) that an earlier owner left half written", repaired)
-            metrics.repaired_batches.inc(repaired)
+        self._head = HeadWriter(store, self.epoch, partitions, services.settings.online_seconds)
         stored = load_checkpoints(store)
         self.checkpoints = resume_points(topics, partitions, stored, self.epoch, new)
         if moved := {at: point for at, point in self.checkpoints.items() if point != stored.get(at)}:
             # A new generation must be on record before any envelope carries it, and a start before a crash.
-            self._journal.commit([accounts.checkpoint_rows(moved)])
+            self._head.commit([accounts.checkpoint_rows(moved)])
         log.info("epoch %d owns partitions, at offsets %s", self.epoch, self.offsets)
 
     @property
@@ -81,8 +78,8 @@ class PartitionOwner:
     def commit_batch(self, batch: DecodedBatch) -> None:
         """Store a batch, or the part of it that a hold allows. `check` must follow its fetch.
 
-        A crash before the journal has the batch leaves only what may safely happen twice: envelopes, which
-        homes take once, and dead letters that no index names. After that, the next owner finishes the batch.
+        A crash before the head has the batch leaves only what may safely happen twice: envelopes, which
+        homes take once, and dead letters that no index names. After that, the batch is committed.
         """
         settings, state = self._services.settings, self._services.control.state
         due, reached = progress(batch, self.checkpoints, state.homes)
@@ -93,7 +90,7 @@ class PartitionOwner:
         decision, reached = decide_for_those_in_step(arrived, self.checkpoints, reached, self.context, budget)
         with metrics.stage_duration.labels("forward").time():
             self._services.producer.deliver(MESSAGES, list(forwarding.envelopes(arrived, reached)))
-        self.write(decision, reached, accounts.arrival_rows(arrived, settings.online_seconds * SECOND_MS))
+        self.write(decision, reached, accounts.arrival_rows(arrived, decision.has_readings))
         metrics.messages.inc(int(accounts.counted(arrived).sum()))
         metrics.forwarded.inc(int(arrived.away.sum()))
 
@@ -113,10 +110,9 @@ class PartitionOwner:
             accounts.checkpoint_rows(reached),
         ]
         with metrics.insert_duration.time():
-            self._journal.commit(rows)
+            self._head.commit(rows)
         self.checkpoints = self.checkpoints | reached
-        if remember(self.context.memory, decision.events, self._services.settings.table_megabytes << 20):
-            self._services.inserted.set()
+        remember(self.context.memory, decision.events, self._services.settings.table_megabytes << 20)
         _count(decision)
 
 

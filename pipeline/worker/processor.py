@@ -12,7 +12,7 @@ from pipeline.batch.progress import Outdated
 from pipeline.broker.registry import registered_writers
 from pipeline.errors import Unavailable
 from pipeline.state.memory import Memory
-from pipeline.store.journal import Superseded
+from pipeline.store.head import Superseded
 from pipeline.worker.fetches import Assignment, Cursor, Fetch
 from pipeline.worker.partition_owner import PartitionOwner
 from pipeline.worker.poison.isolation import store_suspect_batches

@@ -17,6 +17,4 @@ class Services:
     topics: Topics
     producer: SyncProducer
     control: ControlLog
-    inserted: threading.Event = field(default_factory=threading.Event)
-    """Set after each batch that adds to the state manager's table."""
     stopping: threading.Event = field(default_factory=threading.Event)

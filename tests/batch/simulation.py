@@ -45,7 +45,7 @@ class MemoryStore:
 
     def add(self, batches):
         for row in (row for batch in batches for row in batch.to_pylist()):
-            device = row["org"], row["device"], row["life"]
+            device = row["org"], row["device"], row["incarnation"]
             values = {
                 key: (value, "") for key, value in zip(row["number_ids"], row["number_values"], strict=True)
             }
@@ -67,7 +67,7 @@ class MemoryStore:
         found = [
             {"row": asked["row"], "ts": max(latest.values())[0]}
             for asked in devices.to_pylist()
-            if (latest := self.latest[asked["org"], asked["device"], asked["life"]])
+            if (latest := self.latest[asked["org"], asked["device"], asked["incarnation"]])
         ]
         return table(found, row=pa.int64(), ts=pa.int64())
 
@@ -75,7 +75,11 @@ class MemoryStore:
         found = [
             {"row": asked["row"], "ts": latest[0], "value": latest[2], "text": latest[3]}
             for asked in series.to_pylist()
-            if (latest := self.latest[asked["org"], asked["device"], asked["life"]].get(asked["key_id"]))
+            if (
+                latest := self.latest[asked["org"], asked["device"], asked["incarnation"]].get(
+                    asked["key_id"]
+                )
+            )
         ]
         return table(found, row=pa.int64(), ts=pa.int64(), value=pa.float64(), text=pa.string())
 
@@ -88,7 +92,7 @@ class MemoryStore:
     def records_at(self, records):
         wanted, found = set(records["fingerprint"].to_pylist()), {}
         for asked in records.to_pylist():
-            device = asked["org"], asked["device"], asked["life"]
+            device = asked["org"], asked["device"], asked["incarnation"]
             for fingerprint, revision, _ in self.readings[*device, round(asked["ts"].timestamp() * 1000)]:
                 named = asked | {"fingerprint": fingerprint if fingerprint in wanted else None}
                 found[tuple(named.values())] = named | {"revision": revision}

@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from pipeline.batch.accounts import checkpoint_rows
 from pipeline.store.journal import Journal
+
+from pipeline.batch.accounts import checkpoint_rows
 from pipeline.store.lookups import Lookups
 from tests.batch.simulation import Simulation
 from tests.model import flows, writing

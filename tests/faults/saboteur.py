@@ -11,11 +11,12 @@ import threading
 import time
 from pathlib import Path
 
+from pipeline.store.journal import Journal
+
 from pipeline.batch import decoded_batch
 from pipeline.broker.delivery import SyncProducer
 from pipeline.broker.topics import CONTROL, DEAD_LETTERS, MESSAGES
 from pipeline.cli.main import main
-from pipeline.store.journal import Journal
 from pipeline.worker.app import Worker
 from pipeline.worker.partition_owner import PartitionOwner
 from pipeline.worker.slow_flows.catch_up import CatchUp

@@ -15,7 +15,7 @@ WRITES = {
     "spread": "INSERT INTO ingest",
     "checkpoint": "INSERT INTO checkpoints",
     "forget": "ALTER TABLE journal DROP",
-    "facts": "INSERT INTO facts",
+    "facts": "INSERT INTO control_records",
 }
 REFUSALS = {
     "too many parts": ("parts_to_throw_insert", 0, "Too many parts"),

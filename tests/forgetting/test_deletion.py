@@ -36,10 +36,10 @@ def populate(stack, device, org="default", ages=(0, 1, 200)):
         producer.send(device, {"flow": 1}, START_MS + DAY_MS)
     stack.store.execute(
         """
-        INSERT INTO credentials (digest, org, device, life)
-        SELECT toString(generateUUIDv4()), {org:String}, {device:String}, {life:UInt32}
+        INSERT INTO credentials (digest, org, device, incarnation)
+        SELECT toString(generateUUIDv4()), {org:String}, {device:String}, {incarnation:UInt32}
         """,
-        {"org": org, "device": device, "life": stack.control.sync().life(org, device)},
+        {"org": org, "device": device, "incarnation": stack.control.sync().incarnation(org, device)},
     )
 
 

@@ -15,11 +15,11 @@ from pipeline.state.memory import Memory, PointRuns
 START_MS = 1_700_000_000_000
 
 
-def add(memory, records, now_ms, life=0):
+def add(memory, records, now_ms, incarnation=0):
     """`records` are (device, ts, {key id: value}) in arrival order. They go in as a worker puts them."""
     records = sorted(records, key=lambda record: record[:2])
     names = sorted({device for device, _, _ in records})
-    slots = dict(zip(names, memory.slots(names, np.full(len(names), life))[0], strict=True))
+    slots = dict(zip(names, memory.slots(names, np.full(len(names), incarnation))[0], strict=True))
     points = [
         (reading, key, value) for reading, (_, _, sent) in enumerate(records) for key, value in sent.items()
     ]
@@ -83,7 +83,7 @@ def test_the_collector_frees_silent_and_deleted_devices():
     add(memory, [("silent", START_MS, {1: 1.0, 2: "x" * 1000})], START_MS)
     later = START_MS + 61_000
     add(memory, [(device, later, {1: 2.0, 2: device}) for device in ("busy", "deleted", "reborn")], later)
-    add(memory, [("reborn", later, {1: 3.0})], later, life=1)
+    add(memory, [("reborn", later, {1: 3.0})], later, incarnation=1)
     assert memory.collect({"deleted": 1, "reborn": 1, "elsewhere": 1}, later) == 2
     assert set(memory.devices()) == {"busy", "reborn"}
     assert shown(memory, "busy", later) == {1: [(later, 2)], 2: [(later, "busy")]}

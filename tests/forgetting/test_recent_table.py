@@ -4,10 +4,10 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pipeline.store.journal import READING, Journal, journal_rows
 
 from pipeline.clock import now_ms
 from pipeline.store import windows
-from pipeline.store.journal import READING, Journal, journal_rows
 from tests.forgetting.support import count
 
 MAX_DATA = 5

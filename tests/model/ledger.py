@@ -111,3 +111,10 @@ class Ledger:
         found = views.differences(model, self.deployment.store, self.deployment.settings)
         assert not found, views.described(found)
         return model
+
+    def check_through_compaction(self):
+        """As `check`: now, once closed hours have left the head, and once everything has."""
+        for everything in (False, True):
+            self.check()
+            self.deployment.compact(everything=everything)
+        return self.check()

@@ -37,15 +37,21 @@ class Device:
     readings: list = field(default_factory=list)
     """In order of arrival, whatever their age."""
     stored: set = field(default_factory=set)
+    held: dict = field(default_factory=dict)
+    """By timestamp and key: the last value to arrive."""
     latest: dict = field(default_factory=dict)
     attributes: dict = field(default_factory=dict)
     """Like `latest`: `(ts, value)` by key."""
     last_seen_ms: int = 0
 
+    def holds(self, ts, key, value):
+        return (ts, key) in self.held and flows.identity(self.held[ts, key]) == flows.identity(value)
+
 
 @dataclass
 class Org:
     retention_days: int | None = None
+    raw_days: int = 90
     max_keys: int = 100_000
     flows: dict = field(default_factory=lambda: defaultdict(list))
     """By name: each change as `(ms, steps)`, with None for a deletion."""
@@ -109,9 +115,10 @@ class Model:
         """Returns the reason, if the record is refused."""
         self._records_seen += 1
         device, ts, sent = org.devices[message["device"]], record["ts"], checks.sent_values(record)
+        as_sent = {key: json.loads(value) if kind == "json" else value for key, kind, value in sent}
         result = flows.run(
             org.steps(message["device"], arrival_ms),
-            {key: json.loads(value) if kind == "json" else value for key, kind, value in sent},
+            as_sent,
             kind=message["kind"],
             device=message["device"],
             ts=ts,
@@ -123,11 +130,13 @@ class Model:
             device.attributes |= {key: (ts, value) for key, value in self._within_cap(org, result).items()}
         elif (ts, sent) in device.stored:
             self.outcomes["duplicate"] += 1
+        elif as_sent and all(device.holds(ts, *value) for value in as_sent.items()):
+            self.outcomes["held already"] += 1
         elif result.failed:
             return "flow_error"
         elif result.saved_as is None:
             self.outcomes["not saved"] += 1
-        elif not (org.keeps(ts, arrival_ms, 90) or org.keeps(ts - ts % HOUR_MS, arrival_ms)):
+        elif not (org.keeps(ts, arrival_ms, org.raw_days) or org.keeps(ts - ts % HOUR_MS, arrival_ms)):
             return "too_old"
         elif values := self._within_cap(org, result):
             self._store(org, device, Reading(ts, values, sent), arrival_ms)
@@ -138,11 +147,12 @@ class Model:
         device.readings.append(reading)
         device.stored.add((ts, sent))
         for key, value in values.items():
+            device.held[ts, key] = value
             latest_ms = device.latest.get(key, (0, None))[0]
             self.outcomes["newer" if ts > latest_ms else "late" if ts < latest_ms else "correction"] += 1
             if ts > latest_ms:
                 device.latest[key] = ts, value
-        is_raw = org.keeps(ts, arrival_ms, 90)
+        is_raw = org.keeps(ts, arrival_ms, org.raw_days)
         self.outcomes["raw" if is_raw else "older than raw"] += 1
         org.data_points[arrival_ms // DAY_MS] += sum(
             is_raw or type(each) is float for each in values.values()

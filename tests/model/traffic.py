@@ -16,6 +16,8 @@ PLANS = {
     "default": {},
     "brief": {"retention_days": 10},
     "long": {"retention_days": 200},
+    "archive": {"raw_days": 300},
+    "thin": {"raw_days": 10},
     "few": {"max_keys": 5},
 }
 _ODD_NAMES = ["hall/3", "kazan-ı", "it's"]
@@ -72,10 +74,12 @@ class Traffic:
 
     def _record(self, sender):
         rng, sent = self._rng, self._sent[sender]
-        fate = rng.choices(["new", "resent", "corrected", "late", "bad"], [60, 14, 10, 13, 3])[0]
+        fate = rng.choices(["new", "resent", "in part", "corrected", "late", "bad"], [56, 14, 4, 10, 13, 3])[0]
         earlier = rng.choice(sent[-rng.choice([1, 5, 10**6]) :]) if sent else None
         if fate == "resent" and earlier:
             return self._reworded(earlier)
+        if fate == "in part" and earlier:
+            return earlier | {name: dict(list(earlier[name].items())[::2]) for name in MAPS}
         if fate == "bad":
             return self._bad_record()
         if fate == "corrected" and earlier:

@@ -14,7 +14,7 @@ from tests.model.store import DAY_MS, HOUR_MS, MINUTE_MS
 _LEVELS = {"rollup_1m": (MINUTE_MS, 31), "rollup_1h": (HOUR_MS, 10**6), "rollup_1d": (DAY_MS, 10**6)}
 _VALUE = "org, device, key, toUnixTimestamp64Milli(ts), number, json"
 _COLUMNS = {
-    "messages": "org, device, toUnixTimestamp64Milli(ts), numbers, others, fingerprint",
+    "messages": "org, device, toUnixTimestamp64Milli(ts), numbers, others, fingerprint, revision",
     "readings": "org, device, key, toUnixTimestamp64Milli(ts), value",
     **dict.fromkeys(("latest", "attributes", "recent"), _VALUE),
     **dict.fromkeys(_LEVELS, "org, device, key, toInt64(ts) * 1000, count, min, max, last, sum, avg"),
@@ -82,22 +82,24 @@ def described(found):
 
 
 def _device_rows(org, device, now_ms, settings):
-    series = defaultdict(list)
+    series, revisions = defaultdict(list), Counter()
     for ts, values, sent in sorted(device.readings, key=lambda reading: reading.ts):  # Ties stay by arrival.
         for key, value in values.items():
             series[key].append((ts, value))
-        if org.keeps(ts, now_ms, 90):
+        revisions[ts] += 1
+        if org.keeps(ts, now_ms, org.raw_days):
             numbers = {key: value for key, value in values.items() if type(value) is float}
             others = {key: identity(value) for key, value in values.items() if key not in numbers}
-            yield "messages", (ts, _pairs(numbers), _pairs(others), checks.fingerprint(sent))
-            yield from (("readings", (key, ts, value)) for key, value in numbers.items())
+            yield "messages", (ts, _pairs(numbers), _pairs(others), checks.fingerprint(sent), revisions[ts] - 1)
     for view, held in (("latest", device.latest), ("attributes", device.attributes)):
         yield from ((view, _value_row(key, *event)) for key, event in held.items())
     for key, events in series.items():
         window = [event for event in events if now_ms - event[0] < 1000 * settings.forget_time]
         yield from (("recent", _value_row(key, *event)) for event in window[-settings.max_data :])
+        numbers = [(ts, value) for ts, value in dict(events).items() if type(value) is float]
+        yield from (("readings", (key, *each)) for each in numbers if org.keeps(each[0], now_ms, org.raw_days))
         for view, (width_ms, days) in _LEVELS.items():
-            for start, bucket in _buckets(events, width_ms).items():
+            for start, bucket in _buckets(numbers, width_ms).items():
                 if org.keeps(start, now_ms, days):
                     yield view, (key, start, *_rolled_up(bucket))
 
@@ -105,8 +107,7 @@ def _device_rows(org, device, now_ms, settings):
 def _buckets(events, width_ms):
     buckets = defaultdict(list)
     for ts, value in events:
-        if type(value) is float:
-            buckets[ts - ts % width_ms].append((ts, value))
+        buckets[ts - ts % width_ms].append((ts, value))
     return buckets
 
 
@@ -128,9 +129,9 @@ def _stored_rows(store, view):
     table = store.table(f"SELECT {_COLUMNS[view]} FROM {view}")
     for row in zip(*(column.to_pylist() for column in table.columns), strict=True):
         if view == "messages":
-            *place, numbers, others, fingerprint = row
+            *place, numbers, others, fingerprint, revision = row
             others = sorted((key, identity(json.loads(text))) for key, text in others)
-            yield *place, tuple(sorted(numbers)), tuple(others), fingerprint
+            yield *place, tuple(sorted(numbers)), tuple(others), fingerprint, revision
         elif _COLUMNS[view] == _VALUE:
             *place, number, text = row
             # ClickHouse writes some large doubles out in full, which Python would read as integers.

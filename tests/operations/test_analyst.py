@@ -104,7 +104,7 @@ def seen(kafka_server, tmp_path_factory):
         queries |= {
             "probe": "SELECT count() FROM raw PREWHERE NOT throwIf(org != 'acme')",
             "index": f"SELECT * FROM mergeTreeIndex({database}, raw)",
-            "insert": "INSERT INTO facts (kind, org) SELECT 'org', 'acme'",
+            "insert": "INSERT INTO control_records (kind, org) SELECT 'org', 'acme'",
             "delete": "ALTER TABLE raw DELETE WHERE 1",
         }
         server.stop()

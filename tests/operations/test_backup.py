@@ -4,6 +4,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from pipeline.store.journal import CHECKPOINT, READING, Journal, journal_rows
 
 from pipeline.admin.backups import back_up
 from pipeline.broker.topics import CONTROL, DEAD_LETTERS, MESSAGES
@@ -12,7 +13,6 @@ from pipeline.control.events import Claim, DeleteDevice
 from pipeline.errors import Unavailable
 from pipeline.local.clickhouse import ClickHouseServer
 from pipeline.store import backups
-from pipeline.store.journal import CHECKPOINT, READING, Journal, journal_rows
 from tests.support.deployment import Deployment, eventually
 
 KEYS = "SELECT key, id FROM keys ORDER BY id"

@@ -105,9 +105,9 @@ def test_concurrent_runs_make_one_store(stack, new):
     assert [run.stderr for run in runs if run.returncode] == []
     store = Store(Settings(**new))
     assert store.rows(TABLES.format(store.database)) == stack.rows(TABLES.format(stack.store.database))
-    assert store.rows("SELECT kind, count() AS facts FROM facts FINAL GROUP BY kind ORDER BY kind") == [
-        {"kind": kind, "facts": 1} for kind in ("homes", "org", "topic")
-    ]
+    assert store.rows(
+        "SELECT kind, count() AS facts FROM control_records FINAL GROUP BY kind ORDER BY kind"
+    ) == [{"kind": kind, "facts": 1} for kind in ("homes", "org", "topic")]
     assert stack.run("migrate", **new).stdout == "Topics and tables are up to date.\n"
 
 

@@ -13,7 +13,7 @@ from tests.support.deployment import Deployment
 EVERY_OUTCOME = {
     *("newer", "late", "correction", "duplicate", "attributes", "raw", "older than raw", "past the cap"),
     *("undecodable", "unknown_org", "invalid", "too_large", "future_timestamp", "timestamp_too_small"),
-    "too_old",
+    *("too_old", "held already"),
 }
 
 
@@ -25,7 +25,7 @@ def test_a_backlog_taken_whole(deployment):
     ledger = Ledger(deployment, PLANS)
     ledger.send(Traffic(1, PLANS).messages(4000))
     deployment.start_worker()
-    assert set(+ledger.check().outcomes) == EVERY_OUTCOME
+    assert set(+ledger.check_through_compaction().outcomes) == EVERY_OUTCOME
 
 
 def test_batches_of_every_size_across_restarts(deployment):
@@ -35,6 +35,8 @@ def test_batches_of_every_size_across_restarts(deployment):
         for size in sizes:
             ledger.send(traffic.messages(size))
             deployment.drain()
+        ledger.check()
+        deployment.compact(everything=batch_messages == 40)
         ledger.check()
         assert batches_of(worker) >= len(sizes) - 1
         assert worker.stop() == 0

@@ -21,9 +21,11 @@ from pipeline.broker.topics import CONTROL, DEAD_LETTERS, MESSAGES, Topics, topi
 from pipeline.control.log import ControlLog
 from pipeline.errors import Unavailable
 from pipeline.local.ports import free_port
+from pipeline.retrying import patiently
 from pipeline.settings import Settings
 from pipeline.store.checkpoints import load_checkpoints
 from pipeline.store.clickhouse import Store
+from pipeline.store.compaction import compact
 from tests.support.forks import Fork, run_fork
 from tests.support.system import plain_environment
 
@@ -148,6 +150,10 @@ class Deployment:
             for device, ts, values in readings:
                 producer.send(device, values, ts, **options)
         self.drain()
+
+    def compact(self, *, everything=True):
+        """Now, where a worker would wait for minutes. It tries again if a worker's own compaction cuts in."""
+        patiently(lambda: compact(self.store, everything=everything), 60)
 
     def topic(self, topic=MESSAGES):
         return topic_name(self.settings, topic)

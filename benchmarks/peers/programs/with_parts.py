@@ -55,7 +55,10 @@ class Parts:
             records, fingerprint = batch.valid.records, batch.valid.fingerprint
         with self.step("find devices and duplicates"):
             senders = senders_of(batch.messages, self._control)
-            device, (slots, _) = senders.of_message[records.message], memory.slots(senders.key, senders.life)
+            device, (slots, _) = (
+                senders.of_message[records.message],
+                memory.slots(senders.key, senders.incarnation),
+            )
             new = ~after_a_twin(twins(device, records.ts, fingerprint), np.ones(len(records), bool))
         with self.step(_UNMETERED):
             identities = list(

@@ -20,7 +20,6 @@ from pipeline.clock import SECOND_MS, now_ms
 from pipeline.control.events import Org
 from pipeline.errors import Refused, TidemarkError
 from pipeline.store.export import Selection, has_hours_before
-from pipeline.store.levels import LEVEL_NAMED
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,7 @@ class Download(StreamingResponse):
     ) -> None:
         self._backend, self._org, self._selection, self._from_given = backend, org, selection, from_given
         self._chunks = exported(backend.store, selection, kind)
-        self._kept_from_ms = cut_off_at(selection.level, org.retention_days, selection.from_ms)
+        self._kept_from_ms = cut_off_at(selection.level, org.retention, selection.from_ms)
         name = f"{selection.device or selection.org}-{selection.level}.{kind}"
         headers = {
             "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
@@ -84,7 +83,7 @@ class Download(StreamingResponse):
 
     def _begin(self) -> bytes:
         if self._from_given and (kept_from_ms := self._kept_from_ms):
-            hours_from_ms = LEVEL_NAMED["hour"].kept_from_ms(self._org.retention_days, now_ms()) or 0
+            hours_from_ms = self._org.retention.kept_from_ms("hour", now_ms()) or 0
             if has_hours_before(self._backend.store, self._selection, kept_from_ms, hours_from_ms):
                 since = datetime.fromtimestamp(kept_from_ms // SECOND_MS, UTC)
                 raise Refused(

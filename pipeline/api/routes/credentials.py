@@ -96,13 +96,15 @@ async def create_token(
 ) -> Json:
     """A token for ThingsBoard's device paths, shown only this once. It replaces the device's last one."""
     secret, state = wanted.token or credentials.new_secret(), await backend.synced()
-    digest, life = credentials.digest_of(secret), state.life(org.id, device)
+    digest, incarnation = credentials.digest_of(secret), state.incarnation(org.id, device)
     held = await run_in_threadpool(credentials.held_by, backend.store, org.id, device)
     replaced = [
-        each for each in held if (each.digest, each.life) != (digest, life) or each.id in state.revoked_ids
+        each
+        for each in held
+        if (each.digest, each.incarnation) != (digest, incarnation) or each.id in state.revoked_ids
     ]
     if replaced == held:
-        await run_in_threadpool(credentials.add, backend.store, secret, org.id, DEVICE, device, life)
+        await run_in_threadpool(credentials.add, backend.store, secret, org.id, DEVICE, device, incarnation)
     await _revoke(backend, replaced)
     return Json(DeviceToken(secret), 201, _SECRET)
 

@@ -86,7 +86,10 @@ def known_device(backend: Backend, org: str, device: str) -> DeviceInfo:
 
 def _looked_up(backend: Backend, org: str, device: str) -> DeviceInfo:
     return _info(
-        backend, org, device, devices.presence(backend.store, org, device, backend.state.life(org, device))
+        backend,
+        org,
+        device,
+        devices.presence(backend.store, org, device, backend.state.incarnation(org, device)),
     )
 
 

@@ -11,7 +11,8 @@ from pipeline.api.exports.downloads import FILE_CONTENT, AskedFormat, Download
 from pipeline.api.exports.files import Format
 from pipeline.api.parameters import ORG, From, Keys, To, checked_name, time_of
 from pipeline.api.routes.devices import known_device
-from pipeline.store.export import END_OF_TIME_MS, Selection
+from pipeline.store.export import Selection
+from pipeline.store.reading import END_OF_TIME_MS
 
 router = APIRouter(tags=["Reading"])
 

@@ -92,8 +92,8 @@ def _query(
         raise Refused("`timezone` must be a name from the time zone database, such as Europe/Istanbul")
     zone, now = ZoneInfo(timezone) if timezone else None, now_ms()
     from_ms, to_ms = time_range(start, to, lambda end_ms: min(end_ms, now) - DAY_MS, zone or UTC)
-    asked = levels.Range(from_ms, to_ms, now, org.retention_days)
-    span_of = partial(Span, org.id, device, backend.state.life(org.id, device), org.retention_days)
+    asked = levels.Range(from_ms, to_ms, now, org.retention)
+    span_of = partial(Span, org.id, device, backend.state.incarnation(org.id, device), org.retention)
     query_of = partial(HistoryQuery, keys=keys, from_ms=from_ms, from_given=start is not None)
     position = position_of(cursor, _Position) if cursor else None
     if position:
@@ -106,7 +106,8 @@ def _query(
         # An open end also takes in readings from clocks that run ahead, and that adds nothing to its length.
         measured = replace(asked, to_ms=now if to is None else to_ms)
         level = levels.automatic_level(measured) if resolution == "auto" else resolution
-        if resolution == "auto" and level != "raw" and _only_in_raw(backend, span, level, keys):
+        # Only numbers roll up, so a rollup would show nothing of a key that holds none.
+        if resolution == "auto" and level != "raw" and history.only_in_raw(backend.store, span, level, keys):
             level = "raw"
         return query_of(span, cast(Level, level))
 
@@ -114,14 +115,6 @@ def _query(
     source = "auto" if zone and resolution == "day" else resolution
     level = levels.level_for(asked, buckets, position.level if position else source)
     return query_of(span_of(buckets.from_ms, buckets.to_ms), cast(Level, level), buckets=buckets.spacing)
-
-
-def _only_in_raw(backend: Backend, span: Span, level: str, keys: list[str]) -> bool:
-    """Only numbers roll up, so a rollup would show nothing of such a key."""
-    backend.key_ids(span.org, keys)  # Learns of keys that are newer than the state.
-    ids = backend.state.key_ids[span.org]
-    named = {key: ids[key] for key in keys if key in ids} if keys else None
-    return history.only_in_raw(backend.store, span, level, named)
 
 
 def _buckets(asked: levels.Range, interval: str, zone: ZoneInfo | None) -> levels.Buckets:
@@ -165,7 +158,7 @@ def _page(backend: Backend, query: HistoryQuery, limit: int, max_bytes: int) -> 
     text, following = (_raw_page if query.level == "raw" else _rollup_page)(backend, query, limit, max_bytes)
     if text == b"[]":
         known_device(backend, query.span.org, query.span.device)
-    kept_from = levels.cut_off_at(query.level, query.span.retention_days, query.from_ms)
+    kept_from = levels.cut_off_at(query.level, query.span.retention, query.from_ms)
     return Json(
         History(query.level, cast(Any, Raw(text)), cursor_of(following) if following else None, kept_from)
     )
@@ -175,15 +168,14 @@ def _raw_page(
     backend: Backend, query: HistoryQuery, limit: int, max_bytes: int
 ) -> tuple[bytes, _Position | None]:
     span, keys, large = query.span, query.keys, max_bytes > SMALL_BYTES
-    key_ids, names = backend.key_ids(span.org, keys), partial(backend.key_names, span.org)
-    found = history.raw_rows(backend.store, span, query.revision, keys, key_ids, limit + 1, stops_early=large)
-    fitting = max(int(np.searchsorted(rows.raw_bytes(found, names), min(max_bytes, MAX_RAW_PAGE_BYTES))), 1)
+    found = history.raw_rows(backend.store, span, query.revision, keys, limit + 1, stops_early=large)
+    fitting = max(int(np.searchsorted(rows.raw_bytes(found), min(max_bytes, MAX_RAW_PAGE_BYTES))), 1)
     if fitting < min(limit, len(found)) and not large:
         raise TooLarge
     page, following = found[: min(limit, fitting)], None
     if len(found) > len(page) or (large and found.nbytes > history.PAGE_BYTES):
         following = _Position("raw", page["ms"][-1].as_py(), page["revision"][-1].as_py() + 1)
-    return rows.raw_json(page, names), following
+    return rows.raw_json(page), following
 
 
 def _rollup_page(
@@ -192,15 +184,14 @@ def _rollup_page(
     """A bucket is never split between pages."""
     span, keys = query.span, query.keys
     most = min((limit + 1) * len(keys) or MAX_ROLLUP_VALUES, MAX_ROLLUP_VALUES)
-    key_ids, names = backend.key_ids(span.org, keys), partial(backend.key_names, span.org)
-    found = history.rollup_rows(backend.store, span, query.level, query.buckets, key_ids, most + 1)
-    if len(found) * rows.member_bytes(found["key_id"], names, 6) > max_bytes:
+    found = history.rollup_rows(backend.store, span, query.level, query.buckets, keys, most + 1)
+    if rows.member_bytes(found["key"], 6) > max_bytes:
         raise TooLarge
     ms = as_numpy(found["ms"].combine_chunks())
     starts = np.flatnonzero(run_starts(ms))
     whole = min(limit, len(starts) - (len(found) > most))
     if whole == len(starts):
-        return rows.rollup_json(found, names), None
+        return rows.rollup_json(found), None
     if not whole:
         raise Refused(f"a bucket has over {MAX_ROLLUP_VALUES:,} keys: name some")
-    return rows.rollup_json(found[: starts[whole]], names), _Position(query.level, int(ms[starts[whole]]))
+    return rows.rollup_json(found[: starts[whole]]), _Position(query.level, int(ms[starts[whole]]))

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
-from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Request
@@ -111,15 +110,12 @@ async def _values(
     backend: Backend, kind: Kind, org: str, named: Iterable[str], keys: list[str], *, dated: bool = True
 ) -> dict[str, Any]:
     """Each device's, as JSON text."""
-    lives, names = (
-        {device: backend.state.life(org, device) for device in named},
-        partial(backend.key_names, org),
-    )
+    incarnations = {device: backend.state.incarnation(org, device) for device in named}
 
     def read(max_bytes: int) -> dict[str, Raw]:
-        found = devices.last_values(backend.store, kind, org, lives, backend.key_ids(org, keys), max_bytes)
-        if len(found) * rows.member_bytes(found["key_id"], names, 2) + found["text"].nbytes > max_bytes:
+        found = devices.last_values(backend.store, kind, org, incarnations, keys, max_bytes)
+        if rows.member_bytes(found["key"], 2) + found["text"].nbytes > max_bytes:
             raise TooLarge
-        return rows.values_json(found, names, dated=dated) if len(found) else {}
+        return rows.values_json(found, dated=dated) if len(found) else {}
 
-    return dict.fromkeys(lives, _NO_VALUES) | await read_in_budget(backend, org, read)
+    return dict.fromkeys(incarnations, _NO_VALUES) | await read_in_budget(backend, org, read)

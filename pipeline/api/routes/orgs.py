@@ -27,6 +27,7 @@ class PlanChange(Struct, forbid_unknown_fields=True):
     retention_days: RetentionDays | UnsetType | None = UNSET
     max_keys: MaxKeys | UnsetType = UNSET
     monthly_messages: MonthlyMessages | UnsetType | None = UNSET
+    raw_days: RetentionDays | UnsetType = UNSET
     confirm: bool = False
 
 

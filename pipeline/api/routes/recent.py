@@ -11,7 +11,7 @@ from fastapi import APIRouter, FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
 
 from pipeline.api.access import ReadOrg
-from pipeline.api.backend import Backend, Engines
+from pipeline.api.backend import Engines
 from pipeline.api.bodies import Json, described
 from pipeline.api.parameters import DEV, Device, Keys
 from pipeline.api.routes.devices import known_device
@@ -47,25 +47,20 @@ async def read_recent(org: ReadOrg, device: Device, keys: Keys, backend: Engines
         state = await asyncio.wait_for(asyncio.shield(backend.synced()), _SYNC_SECONDS)
 
     def answer() -> Json:
-        ids = (state or backend.state).key_ids.get(org.id, {})
-        key_ids = [ids[key] for key in keys if key in ids] if keys else None
         if state:
-            events, source = request.app.state.windows.read(state, org.id, device, key_ids)
+            events, source = request.app.state.windows.read(state, org.id, device, keys)
         else:
-            life = backend.state.life(org.id, device)
-            events, source = stored_windows(backend.store, org.id, device, life, key_ids), "database"
+            incarnation = backend.state.incarnation(org.id, device)
+            events, source = stored_windows(backend.store, org.id, device, incarnation, keys), "database"
         if not len(events):
             known_device(backend, org.id, device)
-        return Json(_by_key(backend, org.id, events), headers={SOURCE_HEADER: source})
+        return Json(_by_key(events), headers={SOURCE_HEADER: source})
 
     return await run_in_threadpool(answer)
 
 
-def _by_key(backend: Backend, org: str, events: pa.Table) -> dict[str, list[RecentEvent]]:
-    key_ids, *columns = (column.to_pylist() for column in events.columns)
-    names = backend.key_names(org, max(key_ids, default=0))
+def _by_key(events: pa.Table) -> dict[str, list[RecentEvent]]:
     windows: dict[str, list[RecentEvent]] = {}
-    for key_id, ts, number, text in zip(key_ids, *columns, strict=True):
-        event = RecentEvent(ts, msgspec.Raw(text) if text else number)
-        windows.setdefault(names[key_id - 1], []).append(event)
+    for key, ts, number, text in zip(*(column.to_pylist() for column in events.columns), strict=True):
+        windows.setdefault(key, []).append(RecentEvent(ts, msgspec.Raw(text) if text else number))
     return dict(sorted(windows.items()))

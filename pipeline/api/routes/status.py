@@ -17,7 +17,7 @@ from pipeline.api.routes.health import answered
 from pipeline.broker.topics import MESSAGES, Topics
 from pipeline.errors import Unavailable
 from pipeline.store.checkpoints import load_checkpoints
-from pipeline.store.levels import LevelSize, levels
+from pipeline.store.sizes import LevelSize, level_sizes
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ async def status(_: Admin, backend: Engines) -> Json:
         WorkerStatus(address, held, state, sum(lags.get(at, 0) for at in held) if lags else None)
         for (address, held), state in zip(claims.items(), states, strict=True)
     ]
-    sizes = [] if stored is None else await asyncio.to_thread(levels, store)
+    sizes = [] if stored is None else await asyncio.to_thread(level_sizes, store)
     return Json(Status(kafka, clickhouse, sum(lags.values()) if lags else None, workers, sizes))
 
 

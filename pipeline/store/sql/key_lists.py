@@ -1,0 +1,50 @@
+"""How a row names its values.
+
+A record's keys are one text, in which each key ends with a newline. No key holds a control character. A fleet
+has few such lists, so ClickHouse stores each once in a part, and works on the list and not on every row.
+A tab before a key marks a value that no longer counts.
+"""
+
+PLACES = range(1, 9)
+NUMBER_COLUMNS = [*(f"number_{place}" for place in PLACES), "more_numbers"]
+
+NUMBERS = (
+    f"arrayResize([{', '.join(NUMBER_COLUMNS[:-1])}] || more_numbers, countSubstrings(number_keys, '\\n'))"
+)
+"""A record's numbers as one array."""
+COUNTS = "key >= ' '"
+"""False for a marked key, and for the empty key of a place that the record does not fill."""
+
+
+def in_columns(numbers: str) -> str:
+    return ", ".join(
+        [*(f"{numbers}[{place}]" for place in PLACES), f"arraySlice({numbers}, {len(PLACES) + 1})"]
+    )
+
+
+def keys_of(key_list: str) -> str:
+    return f"arrayPopBack(splitByChar('\\n', {key_list}))"
+
+
+def key_at(key_list: str, place: int) -> str:
+    return f"substringIndex(substringIndex({key_list}, '\\n', {place}), '\\n', -1)"
+
+
+def unmarked(key_list: str) -> str:
+    return f"replaceAll({key_list}, '\\t', '')"
+
+
+def marked(key_list: str, condition: str) -> str:
+    """The list with a mark on each key for which the condition holds. That names the key `listed`."""
+    each = f"concat(if({condition}, '\\t', ''), listed, '\\n')"
+    return f"arrayStringConcat(arrayMap(listed -> {each}, {keys_of(key_list)}))"
+
+
+def each_value(key_list: str, numbers: str, texts: str) -> str:
+    """An ARRAY JOIN that gives `key`, `value` and `text`. The list has the numbers' keys first."""
+    count = f"toInt64(countSubstrings({key_list}, '\\n'))"
+    return f"""ARRAY JOIN {keys_of(key_list)} AS key,
+        arrayResize({numbers}, {count}) AS value, arrayResize({texts}, -{count}) AS text"""
+
+
+EACH_VALUE = each_value("concat(number_keys, other_keys)", NUMBERS, "other_values")
