@@ -29,7 +29,7 @@ class Shares:
 
     def __init__(self, what: str, total: int, max_waiting: int = 0) -> None:
         self._what, self._total, self._max_waiting = what, total, max_waiting
-        self._free = total
+        self._free, self._refusals = total, metrics.share_refusals.labels(what)
         self._held: dict[str, int] = {}
         self._queues: OrderedDict[str, deque[asyncio.Future[None]]] = OrderedDict()
 
@@ -107,7 +107,7 @@ class Shares:
             del self._queues[org]
 
     def _refusal(self, org: str) -> Unavailable:
-        metrics.share_refusals.labels(self._what).inc()
+        self._refusals.inc()
         return Unavailable(
             f"the organisation {org!r} has its share of this server's {self._what} "
             f"({self._held.get(org, 0):,} of {self._total:,}, with {self._free:,} left for others): "
