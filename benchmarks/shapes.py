@@ -10,10 +10,11 @@ from benchmarks.harness import Bench, Figures
 from benchmarks.steady import live
 from benchmarks.traffic import DEVICES, SPAN_SECONDS, fleet_backlog
 from pipeline.clock import SECOND_MS, now_ms
-from pipeline.ingest.fleet import telemetry
+from pipeline.ingest.fleet import Fleet, telemetry
 
 _READINGS = 1_000_000
 _POINTS_A_CHUNK = 200_000
+_READINGS_A_CHUNK = 20_000
 _WEEK_SECONDS = 7 * 86_400
 
 
@@ -27,6 +28,7 @@ def run(bench: Bench) -> Figures:
         "1 key, a message": one_key.microseconds(one_key.system_seconds)
         / standard.microseconds(standard.system_seconds),
     }
+    seconds = max(readings // 1000, 1)
     for name, fill in {
         "1M devices": with_flow("", fleet_backlog(2 * readings, readings)),
         "200 keys": with_flow("", _made_up(readings // 20, numbers=200, devices=DEVICES // 20)),
@@ -36,12 +38,25 @@ def run(bench: Bench) -> Figures:
         "30% resends": with_flow("", fleet_backlog(readings, resends=0.3)),
         "a week of backlog": with_flow("", fleet_backlog(readings, span_seconds=_WEEK_SECONDS)),
         "200 organisations": with_orgs(200, fleet_backlog(readings)),
+        "10,000 organisations": with_orgs(bench.scaled(10_000), fleet_backlog(readings)),
+        "one device at 1 kHz": with_flow("", fleet_backlog(1000 * seconds, 1, span_seconds=seconds)),
+        "10% late": with_flow("", _late(readings, share=0.1)),
     }.items():
         result = drained(bench, fill)
         figures[name] = 1e6 * result.system_seconds / result.points / unit
     a_message = sum(figure for label, figure in live(bench).items() if "CPU" in label)
     figures["live, from 200,000 devices"] = a_message / (standard.points / readings) / unit
     return figures
+
+
+def _late(readings: int, share: float) -> Iterator[pa.RecordBatch]:
+    """The standard backlog, with this share of its messages held up behind newer ones."""
+    fleet, span_ms = Fleet(DEVICES, late=share), SPAN_SECONDS * SECOND_MS
+    start_ms = now_ms() - span_ms
+    for done in range(0, readings, _READINGS_A_CHUNK):
+        upto = min(done + _READINGS_A_CHUNK, readings)
+        yield fleet.messages(upto - done, *(start_ms + span_ms * at // readings for at in (done, upto)))
+    yield fleet.stragglers()
 
 
 def _made_up(
