@@ -10,6 +10,7 @@ from benchmarks import (
     backlog,
     builds,
     comparisons,
+    databases,
     export,
     importing,
     neighbours,
@@ -52,6 +53,7 @@ OTHERS: dict[str, Callable[[Bench], Figures]] = {
     "soak": steady.soak,
     "peers": peers.run,
     **{peer: partial(peers.run, peers=[peer]) for peer in peers.PEERS},
+    **databases.benchmarks(),
 }
 
 

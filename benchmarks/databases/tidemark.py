@@ -1,0 +1,97 @@
+"""Tidemark, through its producer, a worker process and its public views."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+import pyarrow as pa
+
+from benchmarks.databases.database import Answer, Database
+from benchmarks.databases.traffic import KEY, Shape, Span
+from benchmarks.harness import Bench, disk_bytes, wait_for_merges, wait_for_messages
+from pipeline import Producer
+from tests.support.deployment import Deployment
+
+
+def settle(deployment: Deployment) -> None:
+    """Finish all periodic work. The worker is still running, and has stored every message."""
+    wait_for_merges(deployment)
+
+
+class Tidemark(Database):
+    name = "Tidemark"
+    # Devices reach Kafka all the time. A burst each second would make the broker look cheaper than it is.
+    ticks_a_batch = 1
+
+    def __init__(self, bench: Bench, deployment: Deployment, producer: Producer) -> None:
+        self._bench, self._deployment, self._producer = bench, deployment, producer
+        self._worker, self._sent = deployment.start_worker(), 0
+
+    @classmethod
+    @contextmanager
+    def started(cls, bench: Bench, shape: Shape) -> Iterator[Self]:
+        with bench.deployment() as deployment, deployment.producer() as producer:
+            yield cls(bench, deployment, producer)
+
+    def pids(self) -> dict[str, int]:
+        return {
+            "worker": self._worker.process.pid,
+            "ClickHouse": self._bench.clickhouse.pid,
+            "Kafka": self._bench.kafka.pid,
+        }
+
+    def send(self, messages: pa.RecordBatch) -> None:
+        self._producer.send_batch(messages)
+        self._sent += len(messages)
+
+    def catch_up(self) -> None:
+        self._producer.flush()
+        wait_for_messages(self._sent, self._worker)
+
+    def settle(self) -> None:
+        settle(self._deployment)
+
+    def force_merges(self) -> None:
+        for table in self.disk_bytes():
+            self._deployment.store.execute(f"OPTIMIZE TABLE `{table}` FINAL")
+
+    def disk_bytes(self) -> dict[str, int]:
+        return disk_bytes(self._deployment)
+
+    def counts_and_sums(self, span: Span) -> tuple[Answer, Answer]:
+        rows = self._rows(
+            f"SELECT key, count(), sumKahan(value) FROM readings WHERE {_within(span)} GROUP BY key"
+        )
+        return {key: count for key, count, _ in rows}, {key: total for key, _, total in rows}
+
+    def minute_means(self) -> dict[str, Callable[[Span], Answer]]:
+        minute = _milliseconds("toStartOfMinute(ts)")
+        return {
+            "raw rows": lambda span: self._grouped("readings", minute, "avg(value)", span),
+            "minutes": lambda span: self._means("rollup_1m", span),
+        }
+
+    def hour_means(self, span: Span) -> Answer:
+        return self._means("rollup_1h", span)
+
+    def maxima(self, span: Span) -> Answer:
+        return self._grouped("readings", "device", "max(value)", span)
+
+    def _means(self, rollup: str, span: Span) -> Answer:
+        return self._grouped(rollup, _milliseconds("ts"), "sum(sum) / sum(count)", span)
+
+    def _grouped(self, view: str, group: str, aggregate: str, span: Span) -> Answer:
+        where = f"{_within(span)} AND key = '{KEY}'"
+        return dict(self._rows(f"SELECT {group}, {aggregate} FROM {view} WHERE {where} GROUP BY 1"))
+
+    def _rows(self, sql: str) -> list[tuple]:
+        return [tuple(row.values()) for row in self._deployment.store.rows(sql, use_query_cache=0)]
+
+
+def _milliseconds(time: str) -> str:
+    return f"toUnixTimestamp({time}) * 1000"
+
+
+def _within(span: Span) -> str:
+    start, end = (f"fromUnixTimestamp64Milli({ms})" for ms in (span.start_ms, span.end_ms))
+    return f"org = 'default' AND ts >= {start} AND ts < {end}"
