@@ -6,10 +6,11 @@ from typing import Self
 
 import pyarrow as pa
 
-from benchmarks.databases.database import Answer, Database
+from benchmarks.databases.database import PATIENCE_SECONDS, Answer, Database
 from benchmarks.databases.traffic import KEY, Shape, Span
 from benchmarks.harness import Bench, disk_bytes, wait_for_merges, wait_for_messages
 from pipeline import Producer
+from pipeline.settings import Settings
 from tests.support.deployment import Deployment
 
 
@@ -25,12 +26,15 @@ class Tidemark(Database):
 
     def __init__(self, bench: Bench, deployment: Deployment, producer: Producer) -> None:
         self._bench, self._deployment, self._producer = bench, deployment, producer
-        self._worker, self._sent = deployment.start_worker(), 0
+        usual_timeout = Settings.model_fields["clickhouse_timeout"].default
+        self._worker, self._sent = deployment.start_worker(clickhouse_timeout=usual_timeout), 0
 
     @classmethod
     @contextmanager
     def started(cls, bench: Bench, shape: Shape) -> Iterator[Self]:
-        with bench.deployment() as deployment, deployment.producer() as producer:
+        # A forced merge can take longer than anything that a worker waits for.
+        deployment = bench.deployment(clickhouse_timeout=PATIENCE_SECONDS)
+        with deployment, deployment.producer() as producer:
             yield cls(bench, deployment, producer)
 
     def pids(self) -> dict[str, int]:
