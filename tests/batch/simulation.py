@@ -1,4 +1,4 @@
-"""A worker's stages with no server: partitions are lists, and the store keeps the journal's rows."""
+"""A worker's stages with no server: partitions are lists, and the store keeps the head's rows."""
 
 import json
 import math
@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
 from pipeline.batch import accounts, forwarding
 from pipeline.batch.admission import admit
@@ -22,7 +23,7 @@ from pipeline.control.decisions import decide
 from pipeline.control.owners import home_of
 from pipeline.control.state import ControlState
 from pipeline.state.memory import Memory
-from pipeline.store import journal
+from pipeline.store import head
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.worker.slow_flows.backlog import Backlog
 from pipeline.worker.slow_flows.offsets import decide_for_those_in_step, moved_on
@@ -36,31 +37,34 @@ def table(rows, **types):
     return pa.Table.from_pylist(rows, pa.schema(types.items()))
 
 
+def keys_of(key_list):
+    return key_list.split("\n")[:-1]
+
+
 class MemoryStore:
     """Answers as `store.lookups.Lookups` does. `test_lookups.py` holds it to that."""
 
     def __init__(self):
         self.readings, self.latest, self.attributes = defaultdict(list), defaultdict(dict), {}
-        self.usage = Counter()
+        self.replaced, self.usage = [], Counter()
 
     def add(self, batches):
         for row in (row for batch in batches for row in batch.to_pylist()):
-            device = row["org"], row["device"], row["incarnation"]
-            values = {
-                key: (value, "") for key, value in zip(row["number_ids"], row["number_values"], strict=True)
-            }
-            values |= {
-                key: (0.0, text) for key, text in zip(row["other_ids"], row["other_values"], strict=True)
-            }
-            ts = round(row["ts"].timestamp() * 1000)
-            if row["kind"] in (journal.READING, journal.OLD_READING):
+            device, ts = (row["org"], row["device"], row["incarnation"]), round(row["ts"].timestamp() * 1000)
+            if row["kind"] == head.REPLACED:
+                self.replaced.append((*device, ts, row["revision"], *keys_of(row["number_keys"])))
+                continue
+            numbers = zip(keys_of(row["number_keys"]), row["numbers"], strict=True)
+            texts = zip(keys_of(row["other_keys"]), row["other_values"], strict=True)
+            values = {key: (value, "") for key, value in numbers} | {key: (0.0, text) for key, text in texts}
+            if row["kind"] == head.READING:
                 self.readings[*device, ts].append((row["fingerprint"], row["revision"], values))
                 for key, value in values.items() if row["moves_latest"] else ():
                     ranked = ts, -row["revision"], *value
                     self.latest[device][key] = max(self.latest[device].get(key, ranked), ranked)
-            elif row["kind"] == journal.ATTRIBUTES:
+            elif row["kind"] == head.ATTRIBUTES:
                 self.attributes |= {(*device, key): (ts, *value) for key, value in values.items()}
-            elif row["kind"] == journal.USAGE:
+            elif row["kind"] == head.USAGE:
                 self.usage.update({(row["org"], name): n for name, n in json.loads(row["note"]).items()})
 
     def newest_timestamps(self, devices):
@@ -75,11 +79,7 @@ class MemoryStore:
         found = [
             {"row": asked["row"], "ts": latest[0], "value": latest[2], "text": latest[3]}
             for asked in series.to_pylist()
-            if (
-                latest := self.latest[asked["org"], asked["device"], asked["incarnation"]].get(
-                    asked["key_id"]
-                )
-            )
+            if (latest := self.latest[asked["org"], asked["device"], asked["incarnation"]].get(asked["key"]))
         ]
         return table(found, row=pa.int64(), ts=pa.int64(), value=pa.float64(), text=pa.string())
 
@@ -92,13 +92,29 @@ class MemoryStore:
     def records_at(self, records):
         wanted, found = set(records["fingerprint"].to_pylist()), {}
         for asked in records.to_pylist():
-            device = asked["org"], asked["device"], asked["incarnation"]
-            for fingerprint, revision, _ in self.readings[*device, round(asked["ts"].timestamp() * 1000)]:
+            for fingerprint, revision, _ in self._at(asked):
                 named = asked | {"fingerprint": fingerprint if fingerprint in wanted else None}
-                found[tuple(named.values())] = named | {"revision": revision}
-        return pa.Table.from_pylist(
-            list(found.values()), records.schema.append(pa.field("revision", pa.uint32()))
-        )
+                found[tuple(named.values())] = named | {"revision": revision, "summarised": False}
+        more = pa.field("revision", pa.uint32()), pa.field("summarised", pa.bool_())
+        return pa.Table.from_pylist(list(found.values()), pa.schema([*records.schema, *more]))
+
+    def values_at(self, points):
+        found = {}
+        for asked in points.to_pylist():
+            for _, revision, values in self._at(asked):
+                if asked["key"] in values:
+                    number, text = values[asked["key"]]
+                    bits = (
+                        xxh3_64_intdigest(text.encode()) if text else np.float64(number + 0.0).view(np.uint64)
+                    )
+                    found[asked["row"]] = {"revision": revision, "is_number": not text, "hash": int(bits)}
+        rows = [{"row": row} | value for row, value in found.items()]
+        return table(rows, row=pa.int64(), revision=pa.uint32(), is_number=pa.bool_(), hash=pa.uint64())
+
+    def _at(self, asked):
+        return self.readings[
+            asked["org"], asked["device"], asked["incarnation"], round(asked["ts"].timestamp() * 1000)
+        ]
 
     def forgetful_hours(self, hours, now_ms):
         return []  # Nothing expires here.
@@ -157,7 +173,7 @@ class Simulation:
         if crash:
             self.restart()
         else:
-            self.write(decision, reached, accounts.arrival_rows(arrived, 1000))
+            self.write(decision, reached, accounts.arrival_rows(arrived, decision.has_readings))
         return decision
 
     def backlog(self, org, partition=0):
@@ -203,7 +219,7 @@ class Simulation:
         return model
 
     def _comparable(self, model):
-        names, store = self.control.state.key_names, self.store
+        store = self.store
         devices = [
             (name, each, device) for name, org in model.orgs.items() for each, device in org.devices.items()
         ]
@@ -219,7 +235,7 @@ class Simulation:
                         device,
                         ts,
                         fingerprint,
-                        frozenset((names[org][k - 1], plain(*v)) for k, v in values.items()),
+                        frozenset((k, plain(*v)) for k, v in values.items()),
                     )
                     for (org, device, _, ts), rows in store.readings.items()
                     for fingerprint, _, values in rows
@@ -236,9 +252,17 @@ class Simulation:
                     for ts, values, sent in device.readings
                 ),
             ),
+            "replaced numbers": (
+                Counter(store.replaced),
+                Counter(
+                    (org, name, 0, ts, revision, key)
+                    for org, name, device in devices
+                    for ts, revision, key in _replaced_numbers(device.readings)
+                ),
+            ),
             "latest": (
                 {
-                    (org, device, names[org][key - 1]): (ts, plain(*value))
+                    (org, device, key): (ts, plain(*value))
                     for (org, device, _), latest in store.latest.items()
                     for key, (ts, _, *value) in latest.items()
                 },
@@ -250,7 +274,7 @@ class Simulation:
             ),
             "attributes": (
                 {
-                    (org, device, names[org][key - 1]): (ts, plain(*value))
+                    (org, device, key): (ts, plain(*value))
                     for (org, device, _, key), (ts, *value) in store.attributes.items()
                 },
                 {
@@ -270,6 +294,17 @@ class Simulation:
                 ),
             ),
         }
+
+
+def _replaced_numbers(readings):
+    revisions, numbers = Counter(), {}
+    for ts, values, _ in readings:
+        for key, value in values.items():
+            if (ts, key) in numbers:
+                yield ts, numbers.pop((ts, key)), key
+            if type(value) is float:
+                numbers[ts, key] = revisions[ts]
+        revisions[ts] += 1
 
 
 def stored_records(decision):

@@ -26,5 +26,6 @@ def test_an_hour_whose_fingerprints_have_expired(stack, api):
     org, ts = new_org(api), now_ms() - 200 * DAY_MS
     ok(api.post(device_path(org, "d") + "/telemetry?wait=true", json={"ts": ts, "values": {"a": 1}}))
     assert tried(api, org, {"ts": ts, "values": {"a": 2}}) == [(None, [])]
-    stack.store.execute("TRUNCATE TABLE old_fingerprints")
+    stack.compact()
+    stack.store.execute("TRUNCATE TABLE raw_records")
     assert tried(api, org, {"ts": ts, "values": {"a": 2}}) == [("too_old", [])]

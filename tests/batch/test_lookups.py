@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-from pipeline.store.journal import Journal
-
 from pipeline.batch.accounts import checkpoint_rows
+from pipeline.store.head import HeadWriter
 from pipeline.store.lookups import Lookups
 from tests.batch.simulation import Simulation
 from tests.model import flows, writing
@@ -30,15 +29,23 @@ class Both:
 
 def test_both_stores_give_the_same_answers(deployment):
     flow = writing.flow_of([("latest", {"x": "a", "y": "on"}), *flows.DEFAULT_STEPS])
-    simulation, traffic, journal = (
+    simulation, traffic, head = (
         Simulation(flows={"default": flow}),
         Traffic(1),
-        Journal(deployment.store, 1, [0]),
+        HeadWriter(deployment.store, 1, [0]),
     )
     simulation.lookups = both = Both(Lookups(deployment.store), simulation.store)
-    for _ in range(4):
+    for turn in range(4):
         simulation.restart()
         simulation.send(traffic.messages(150))
-        journal.commit([*simulation.commit().rows, checkpoint_rows(simulation.checkpoints)])
+        head.commit([*simulation.commit().rows, checkpoint_rows(simulation.checkpoints)])
+        if turn % 2:
+            deployment.compact(everything=False)
     simulation.check()
-    assert set(+both.answered) == {"newest_timestamps", "latest_sizes", "latest_values", "records_at"}
+    assert set(+both.answered) == {
+        "newest_timestamps",
+        "latest_sizes",
+        "latest_values",
+        "records_at",
+        "values_at",
+    }

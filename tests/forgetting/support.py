@@ -5,11 +5,13 @@ from collections import defaultdict
 
 from pipeline.control.owners import WindowReader
 from pipeline.store.purges import TABLES
+from pipeline.store.sql.state import WITH
+from pipeline.store.sql.windows import held_events
 
 
 def hurry_file_removal(deployment):
     """ClickHouse keeps replaced files for a minute or more. Call this before any worker starts."""
-    for table in (*TABLES, "journal"):
+    for table in TABLES:
         deployment.store.execute(f"""
             ALTER TABLE {table} MODIFY SETTING old_parts_lifetime = 0, cleanup_delay_period = 1,
                 max_cleanup_delay_period = 1, cleanup_delay_period_random_add = 0
@@ -29,7 +31,7 @@ def served(deployment, device, org="default"):
     windows = defaultdict(list)
     for event in events.to_pylist():
         value = json.loads(event["text"]) if event["text"] else event["value"]
-        windows[state.key_names[org][event["key_id"] - 1]].append((event["ts"], value))
+        windows[event["key"]].append((event["ts"], value))
     return dict(windows), source
 
 
@@ -44,13 +46,7 @@ def viewed(deployment, device):
 
 
 def events_on_disk(deployment, device):
-    """By key: how many events the physical table holds, copies and expired ones included."""
-    rows = deployment.rows(
-        """
-        SELECT key, count() AS events FROM recent_records ARRAY JOIN key_ids AS key_id
-        JOIN keys ON keys.id = key_id AND keys.org = recent_records.org
-        WHERE device = {device:String} GROUP BY key
-        """,
-        device=device,
-    )
+    """By key: how many events the database has not erased, expired ones included."""
+    held = held_events("device = {device:String}")
+    rows = deployment.rows(f"{WITH} SELECT key, count() AS events FROM ({held}) GROUP BY key", device=device)
     return {row["key"]: row["events"] for row in rows}

@@ -43,10 +43,11 @@ def test_deleting_needs_the_manage_scope_and_hides_the_device_at_once(stack, api
 
 def test_the_delete_command_asks_first_and_follows_the_purge(stack, api):
     stack.send([("valve", now_ms(), {"open": True})])
+    stack.compact()
     assert stack.run("device", "delete", "valve", stdin="n\n").returncode == 2
     ok(api.get(device_path("default", "valve")))
     run = stack.run("device", "delete", "valve", stdin="y\n")
     assert (run.returncode, "Its rows are erased" in run.stdout) == (0, True), run.stderr
-    assert not stack.rows("SELECT 1 FROM raw WHERE device = 'valve'")
+    assert not stack.rows("SELECT 1 FROM raw_records WHERE device = 'valve'")
     progress = json.loads(stack.run("device", "deletion", "valve", "--json").stdout)
     assert progress["steps_done"] == progress["steps"] > 0

@@ -9,6 +9,7 @@ from pipeline.control.deletion import delete_device, progress, purge
 from pipeline.control.events import Org
 from pipeline.control.plans import create_org
 from pipeline.errors import NotFound
+from pipeline.store.compaction.hours import DENSE_RECORDS
 from pipeline.store.purges import TABLES
 from tests.forgetting.support import count, hurry_file_removal, served
 from tests.support.deployment import Deployment, eventually
@@ -28,7 +29,7 @@ def stack(kafka_server, clickhouse_server, tmp_path_factory):
 
 
 def populate(stack, device, org="default", ages=(0, 1, 200)):
-    """Leaves something in every table."""
+    """Leaves something in every view."""
     with stack.producer(org) as producer:
         for age in ages:
             producer.send(device, {"flow": age, "state": "on"}, START_MS - age * DAY_MS)
@@ -65,7 +66,7 @@ def test_every_table_that_names_a_device_is_purged(stack):
         SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree'
             AND (database, name, 'device') IN (SELECT database, table, name FROM system.columns)
     """)
-    assert {row["name"] for row in naming} == {*TABLES, "journal"}
+    assert {row["name"] for row in naming} == set(TABLES)
 
 
 def test_a_device_leaves_reads_at_once_and_then_the_disk_and_others_stay(stack):
@@ -73,7 +74,12 @@ def test_a_device_leaves_reads_at_once_and_then_the_disk_and_others_stay(stack):
     create_org(stack.control, Org("other"))
     for each, org in ((device, "default"), (device, "other"), ("neighbour", "default")):
         populate(stack, each, org)
-    stack.drain()
+    stack.send([(device, START_MS - DAY_MS + 1 + ms, {"flow": 1}) for ms in range(2 * DENSE_RECORDS)])
+    stack.compact()
+    stack.send([(device, START_MS + 1, {"flow": 1})])
+    for table in ("touched_hours", "surplus_events", "partial_hours"):  # Empty but in rare moments.
+        sql = f"INSERT INTO {table} (org, device) SELECT 'default', {{device:String}}"
+        stack.store.execute(sql, {"device": device})
 
     def others():
         kept = stack.rows("SELECT * FROM usage ORDER BY ALL"), stack.rows("SELECT * FROM keys ORDER BY ALL")
@@ -92,7 +98,7 @@ def test_a_device_leaves_reads_at_once_and_then_the_disk_and_others_stay(stack):
     delete_device(stack.control, "default", device)
     assert (rows_of(stack, VIEWS, device), served(stack, device)[0]) == ({}, {})
     wait_until_gone(stack, device)
-    assert rows_of(stack, [*TABLES, "journal"], device) == {}
+    assert rows_of(stack, TABLES, device) == {}
     parts = stack.rows("SELECT table, name, _state FROM system.parts WHERE database = currentDatabase()")
     assert not holding & {(part["table"], part["name"]) for part in parts}
     assert others() == before
@@ -112,7 +118,7 @@ def test_the_same_file_gives_the_first_imports_result_in_a_deleted_id(stack, tmp
     wait_until_gone(stack, "imported")
 
 
-def test_a_purge_spares_the_next_life_of_the_device(stack):
+def test_a_purge_spares_the_next_incarnation_of_the_device(stack):
     populate(stack, "reborn", ages=[0])
     stack.drain()
     stack.store.execute("SYSTEM STOP MERGES credentials")  # The first table of a purge.
@@ -129,13 +135,16 @@ def test_a_purge_spares_the_next_life_of_the_device(stack):
 def test_a_detached_part_holds_a_deletion_open_and_is_purged_once_attached(stack):
     populate(stack, "detached", ages=[50])
     stack.drain()
-    day = stack.rows("SELECT _partition_id AS id FROM raw WHERE device = 'detached'")[0]["id"]
-    stack.store.execute(f"ALTER TABLE raw DETACH PARTITION ID '{day}'")
+    stack.compact()
+    day = stack.rows("SELECT _partition_id AS id FROM raw_records WHERE device = 'detached'")[0]["id"]
+    stack.store.execute(f"ALTER TABLE raw_records DETACH PARTITION ID '{day}'")
     delete_device(stack.control, "default", "detached")
-    eventually(lambda: f"raw/{day}" in (progress(stack.store, "default", "detached").waiting_for or ""))
+    eventually(
+        lambda: f"raw_records/{day}" in (progress(stack.store, "default", "detached").waiting_for or "")
+    )
     assert stack.worker.metric("tidemark_deletions_pending") == 1
     assert stack.worker.metric("tidemark_oldest_pending_deletion_seconds") > 0
-    stack.store.execute(f"ALTER TABLE raw ATTACH PARTITION ID '{day}'")
+    stack.store.execute(f"ALTER TABLE raw_records ATTACH PARTITION ID '{day}'")
     wait_until_gone(stack, "detached")
     assert rows_of(stack, TABLES, "detached") == {}
 
@@ -143,25 +152,28 @@ def test_a_detached_part_holds_a_deletion_open_and_is_purged_once_attached(stack
 def test_a_purge_goes_day_by_day_beside_ingest_and_resumes_after_kill_9(stack):
     populate(stack, "slow", ages=[0, 1, 2])
     stack.drain()
-    stack.store.execute("SYSTEM STOP MERGES minutes")
+    stack.compact()
+    stack.store.execute("SYSTEM STOP MERGES raw_records")
     delete_device(stack.control, "default", "slow")
     eventually(
         lambda: count(
-            stack, "system.mutations", "database = currentDatabase() AND table = 'minutes' AND NOT is_done"
+            stack,
+            "system.mutations",
+            "database = currentDatabase() AND table = 'raw_records' AND NOT is_done",
         )
     )
     stuck = progress(stack.store, "default", "slow")
-    assert (stuck.state, count(stack, "raw", "device = 'slow'")) == ("erasing", 0)
+    assert (stuck.state, count(stack, "latest_values", "device = 'slow'")) == ("erasing", 0)
     assert stuck.steps - stuck.steps_done == 3 + sum(
         len(stack.rows(f"SELECT DISTINCT _partition_id FROM {table} WHERE device = 'slow'"))
-        for table in ("hours", "days")
+        for table in ("hour_rollups", "day_rollups")
     )
     populate(stack, "meanwhile", ages=[0])
     stack.drain()
     assert count(stack, "rollup_1m", "device = 'meanwhile'") == 1
 
     stack.worker.stop(signal.SIGKILL)
-    stack.store.execute("SYSTEM START MERGES minutes")
+    stack.store.execute("SYSTEM START MERGES raw_records")
     stack.worker = stack.start_worker()
     wait_until_gone(stack, "slow")
     assert rows_of(stack, TABLES, "slow") == {}
@@ -173,6 +185,7 @@ def test_one_pass_serves_many_and_neither_waiting_messages_nor_a_replay_bring_th
     for device in devices:
         populate(stack, device, ages=[0])
     stack.drain()
+    stack.compact()
     stack.worker.stop()
     populate(stack, devices[0], ages=[3])
     populate(stack, "never-stored")
@@ -180,11 +193,12 @@ def test_one_pass_serves_many_and_neither_waiting_messages_nor_a_replay_bring_th
         delete_device(stack.control, "default", device)
     assert state_of(stack, devices[0]) == "queued"
 
-    erasures = "database = currentDatabase() AND table = 'raw'"
+    erasures = "database = currentDatabase() AND table = 'raw_records'"
     before = count(stack, "system.mutations", erasures)
     assert eventually(lambda: purge(stack.store)) == len(devices)
     assert count(stack, "system.mutations", erasures) == before + 1
 
+    stack.compact()
     stack.store.execute("TRUNCATE TABLE checkpoints")  # The worker reads the topic from its start.
     stack.worker = stack.start_worker()
     stack.drain()

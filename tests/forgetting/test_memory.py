@@ -31,7 +31,7 @@ def add(memory, records, now_ms, incarnation=0):
     events = memory.events(
         slot, ts, PointRuns.singles(reading, key), np.append([point[2] for point in numbers], texts)
     )
-    memory.note_readings(slot, ts)
+    memory.note_readings(slot, ts, np.zeros(len(ts), np.uint64))
     memory.move_latest(events)
     change = memory.windows.add(events, now_ms)
     memory.tidy()

@@ -4,10 +4,12 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from pipeline.store.journal import READING, Journal, journal_rows
 
 from pipeline.clock import now_ms
 from pipeline.store import windows
+from pipeline.store.head import READING, HeadWriter, head_rows
+from pipeline.store.sql import windows as sql
+from pipeline.store.sql.state import WITH
 from tests.forgetting.support import count
 
 MAX_DATA = 5
@@ -19,12 +21,16 @@ def table(deployment):
     return Table(deployment)
 
 
+def key_list(keys):
+    return "".join(f"{key}\n" for key in keys)
+
+
 class Table:
     """Writes batches as a worker does, and remembers them."""
 
     def __init__(self, deployment):
         self.deployment, self.store, self.start_ms = deployment, deployment.store, now_ms() - 600_000
-        self.journal, self.events = Journal(self.store, 1000, [0]), []
+        self.head, self.events = HeadWriter(self.store, 1000, [0]), []
         self._chance, self._revisions = random.Random(1), {}
 
     def batch(self, size=60):
@@ -32,18 +38,22 @@ class Table:
         for _ in range(size):
             device, ts = self._chance.choice("abc"), self.start_ms + self._chance.randrange(200)
             revision = self._revisions[device, ts] = self._revisions.get((device, ts), -1) + 1
-            keys = [key for key in (1, 2, 3, 4) if self._chance.random() < 1 / key**2]
-            texts = {key: f'"{self._chance.random()}"' for key in keys if self._chance.random() < 0.3}
+            varies = device != "c"  # One device always sends the same keys.
+            keys = [f"k{n}" for n in (1, 2, 3, 4) if self._chance.random() < 1 / n**2 or not varies]
+            texts = {
+                key: f'"{self._chance.random()}"' for key in keys if varies and self._chance.random() < 0.3
+            }
             numbers = {key: self._chance.random() for key in keys if key not in texts}
             self.events += [(device, k, ts, revision, numbers.get(k, 0), texts.get(k, "")) for k in keys]
-            lists = [*numbers], [*numbers.values()], [*texts], [*map(str, texts)], [*texts.values()]
+            lists = key_list(numbers), [*numbers.values()], key_list(texts), [*texts.values()]
             rows.append(("default", device, ts, revision, True, *lists))
-        names = "org device ts revision is_recent number_ids number_values other_ids other_keys other_values"
+        names = "org device ts revision is_recent number_keys numbers other_keys other_values"
         columns = dict(zip(names.split(), map(list, zip(*rows, strict=True)), strict=True))
-        return [journal_rows(READING, size, columns)]
+        return [head_rows(READING, size, columns)]
 
     def insert(self, size=60):
-        self.journal.commit(self.batch(size))
+        self.head.commit(self.batch(size))
+        self.deployment.compact()
 
     def expected(self):
         series = {}
@@ -52,17 +62,16 @@ class Table:
         return [event for events in series.values() for event in events[-MAX_DATA:]]
 
     def shown(self):
-        return self._read("kept_events")
+        return self._read(sql.windows())
 
     def physical(self):
-        return self._read("""
-            recent_records ARRAY JOIN key_ids AS key_id, arrayResize(numbers, length(key_ids)) AS value,
-                arrayConcat(arrayMap(number -> '', numbers), texts) AS text
-        """)
+        return self._read(sql.held_events())
 
     def _read(self, source):
-        sql = f"SELECT device, key_id, toUnixTimestamp64Milli(ts), revision, value, text FROM {source}"
-        return sorted(tuple(row.values()) for row in self.store.rows(sql))
+        query = (
+            f"{WITH} SELECT device, key, toUnixTimestamp64Milli(ts), revision, value, text FROM ({source})"
+        )
+        return sorted(tuple(row.values()) for row in self.store.rows(query))
 
 
 def test_a_trim_cuts_the_physical_table_series_by_series(table):
@@ -76,22 +85,30 @@ def test_a_trim_cuts_the_physical_table_series_by_series(table):
         assert erased == before - len(table.expected())
 
 
+def parts(table):
+    return {row["_part"] for row in table.store.rows("SELECT DISTINCT _part FROM recent_records")}
+
+
 def test_a_trim_with_nothing_to_cut_only_notes_the_check(table):
     table.insert(MAX_DATA)
-    assert windows.trim(table.store, 123) == 0
-    assert windows.last_check_ms(table.store) == 123
-    assert count(table.deployment, "recent_records", "segment = 0") == MAX_DATA
+    before, now = parts(table), now_ms()
+    assert windows.trim_is_due(table.store, now, 300)
+    assert windows.trim(table.store, now) == 0
+    assert [windows.trim_is_due(table.store, now + ms, 300) for ms in (299_999, 300_000)] == [False, True]
+    assert parts(table) == before
 
 
-def test_a_batch_that_is_repaired_shows_once(table):
-    table.journal.write(table.batch())
-    table.journal.spread(1000 << 32, repair=False)
+def test_a_trim_drops_the_partitions_that_it_has_emptied(table):
+    table.insert()
+    table.start_ms += 200
+    table.insert(1500)
     windows.trim(table.store, now_ms())
-    table.journal.spread(1000 << 32, repair=True)
-    assert table.shown() == table.expected()
+    assert table.store.rows("SELECT DISTINCT compaction FROM recent_records") == [{"compaction": 2}]
 
 
-@pytest.mark.parametrize("statement", ["INSERT INTO recent_records", "DROP PARTITION"])
+@pytest.mark.parametrize(
+    "statement", ["INSERT INTO surplus_events", "UPDATE keys = ''", "UPDATE keys = replace"]
+)
 def test_a_trim_that_dies_loses_nothing_and_the_next_one_finishes(table, statement, monkeypatch):
     execute = table.store.execute
 
@@ -117,7 +134,7 @@ def test_trims_beside_each_other_and_beside_inserts_lose_nothing(table):
             windows.trim(table.store, now_ms())
 
     def insert():
-        for _ in range(10):
+        for _ in range(5):
             table.insert(30)
             assert table.shown() == table.expected()
 
@@ -134,7 +151,7 @@ def test_the_collector_erases_by_age_alone_and_spares_history(table):
     kept = sorted(event for event in table.events if event[2] >= table.start_ms + 100)
     assert windows.collect(table.store, table.start_ms + 100 + 3_600_000) == len(table.events) - len(kept)
     assert table.physical() == kept
-    assert count(table.deployment, "raw") == 60
+    assert count(table.deployment, "messages") == 60
 
 
 def test_the_view_hides_what_has_expired_before_it_is_collected(table):

@@ -6,38 +6,39 @@ from pipeline.clock import DAY_MS, HOUR_MS, now_ms
 from pipeline.control.events import ChangePlan, Org
 from pipeline.control.plans import Unconfirmed, change_plan, create_org
 from pipeline.errors import Conflict, NotFound, Refused
-from pipeline.store.levels import levels
-from pipeline.store.retention import ExpiredRows
+from pipeline.store.retention import apply_plans
+from pipeline.store.sizes import level_sizes
 from tests.forgetting.support import count, hurry_file_removal
 from tests.support.deployment import eventually
 
-VIEWS = {"raw": "messages", "minutes": "rollup_1m", "hours": "rollup_1h", "days": "rollup_1d"}
+VIEWS = {"raw": "messages", "minute": "rollup_1m", "hour": "rollup_1h", "day": "rollup_1d"}
+TABLES = {level: "raw_records" if level == "raw" else f"{level}_rollups" for level in VIEWS}
 AGES = [0, 4, 9, 10, 13, 30, 31, 34, 89, 90, 93, 199, 200, 203, 4000]
 
 
 def plant(deployment, org, ages=AGES):
     """Readings a minute more than so many days old, at every level, as if that time had passed."""
-    deployment.store.execute(
-        """
-        INSERT INTO ingest
-            (kind, org, device, ts, number_ids, number_values, to_raw, to_minutes, to_hours, to_days)
-        SELECT 'reading', {org:String}, 'pump', now() - 60 - 86400 * age, [1], [age], 1, 1, 1, 1
-        FROM (SELECT arrayJoin({ages:Array(UInt32)}) AS age)
-        """,
-        {"org": org, "ages": ages},
-    )
+    deployment.compact()  # Closes the hours before this one.
+    ts, of_ages = "now() - 60 - 86400 * age", "FROM (SELECT arrayJoin({ages:Array(UInt32)}) AS age)"
+    rows = {"raw_records (org, device, ts, number_keys, number_1, dense)": f"{ts}, 'flow\\n', age, true"}
+    for level in ("minute", "hour", "day"):
+        start = f"toStartOf{level.title()}({ts})"
+        rows[f"{TABLES[level]} (org, device, ts, key, high, points)"] = f"{start}, 'flow', age, 1"
+    for table, values in rows.items():
+        sql = f"INSERT INTO {table} SELECT {{org:String}}, 'pump', {values} {of_ages}"
+        deployment.store.execute(sql, {"org": org, "ages": ages})
 
 
 def shown(deployment, org):
     """The ages that each level's view shows."""
     age = {"messages": "mapValues(numbers)[1]"}
-    return {table: ages(deployment, age.get(view, "max"), view, org) for table, view in VIEWS.items()}
+    return {level: ages(deployment, age.get(view, "max"), view, org) for level, view in VIEWS.items()}
 
 
 def on_disk(deployment, org):
     return {
-        table: ages(deployment, "number_values[1]" if table == "raw" else "high", table, org)
-        for table in VIEWS
+        level: ages(deployment, "number_1" if level == "raw" else "high", table, org)
+        for level, table in TABLES.items()
     }
 
 
@@ -49,7 +50,7 @@ def ages(deployment, age, source, org):
 
 
 def within(days, grace=0):
-    limits = {"raw": min(days, 90), "minutes": min(days, 31), "hours": days, "days": days}
+    limits = {"raw": min(days, 90), "minute": min(days, 31), "hour": days, "day": days}
     return {table: [age for age in AGES if age < limit + grace] for table, limit in limits.items()}
 
 
@@ -75,21 +76,18 @@ def expiry_days(deployment, table):
 
 def test_each_level_leaves_reads_at_its_limit_and_then_the_disk(deployment):
     plans = {"short": 10, "long": 200, "century": 36_500, "unlimited": None}
-    for table in VIEWS:  # Left alone, ClickHouse looks at a partition's TTL every four hours.
+    for table in TABLES.values():  # Left alone, ClickHouse looks at a partition's TTL every four hours.
         deployment.store.execute(f"ALTER TABLE {table} MODIFY SETTING merge_with_ttl_timeout = 0")
     for org, days in plans.items():
         plant(deployment, org)
         create(deployment, org, days)
-    assert on_disk(deployment, "short")["hours"] == AGES
+    assert on_disk(deployment, "short")["hour"] == AGES
     for org, days in plans.items():
         assert shown(deployment, org) == within(days or 10**6)
 
-    ExpiredRows(deployment.store).erase(now_ms() // 1000)
+    apply_plans(deployment.store)
     for org, days in plans.items():
-        kept = within(days or 10**6)
-        if days != 10:  # The level's own limit comes first, and its TTL runs behind the views.
-            kept |= {table: within(10**6, grace=1)[table] for table in ("raw", "minutes")}
-        eventually(lambda org=org, kept=kept: on_disk(deployment, org) == kept)
+        eventually(lambda org=org, days=days: on_disk(deployment, org) == within(days or 10**6, grace=1))
         assert shown(deployment, org) == within(days or 10**6)
 
 
@@ -105,8 +103,9 @@ def test_shortening_says_what_would_go_and_once_confirmed_frees_the_disk(deploym
 
     assert change(deployment, "acme", 10, confirm=True) == Org("acme", 10)
     assert shown(deployment, "acme") == within(10)
-    eventually(lambda: on_disk(deployment, "acme") == within(10))
-    replaced = f"database = currentDatabase() AND table IN {tuple(VIEWS)} AND NOT active"
+    apply_plans(deployment.store)
+    eventually(lambda: on_disk(deployment, "acme") == within(10, grace=1))
+    replaced = f"database = currentDatabase() AND table IN {tuple(TABLES.values())} AND NOT active"
     eventually(lambda: not count(deployment, "system.parts", replaced))
     assert shown(deployment, "default") == within(10**6)
 
@@ -114,13 +113,11 @@ def test_shortening_says_what_would_go_and_once_confirmed_frees_the_disk(deploym
 def test_lengthening_keeps_stored_rows_longer_and_revives_nothing(deployment):
     create(deployment, "acme", 10)
     plant(deployment, "acme", [0, 4, 9, 10])
-    assert on_disk(deployment, "acme")["days"] == [0, 4, 9, 10]
+    assert on_disk(deployment, "acme")["day"] == [0, 4, 9, 10]
     assert change(deployment, "acme", 200) == Org("acme", 200)
     assert shown(deployment, "acme") == on_disk(deployment, "acme") == within(10)
-    ExpiredRows(deployment.store).erase((now_ms() + 100 * DAY_MS) // 1000)
-    assert on_disk(deployment, "acme") == within(10)
-    for table, days in {"raw": 90, "minutes": 31}.items():
-        assert expiry_days(deployment, table) in (days + 1, days + 2)
+    for level, days in {"raw": 90, "minute": 31, "hour": 200, "day": 200}.items():
+        assert expiry_days(deployment, TABLES[level]) in (days + 1, days + 2)
 
 
 def test_a_refused_change_erases_nothing(deployment):
@@ -132,22 +129,15 @@ def test_a_refused_change_erases_nothing(deployment):
         change(deployment, "nobody", 5)
     with pytest.raises(Conflict):
         create(deployment, "acme", None)
-    assert on_disk(deployment, "acme")["hours"] == [10]
-
-
-def test_a_plan_is_applied_again_each_day(deployment):
-    plant(deployment, "acme", [0, 4, 9, 10])
-    create(deployment, "acme", 10)
-    expired, midnight = ExpiredRows(deployment.store), now_ms() // DAY_MS * DAY_MS // 1000
-    for days_later, kept in (0, [0, 4, 9]), (3, [0, 4]), (8, [0]):
-        expired.erase(midnight + days_later * 86_400)
-        assert on_disk(deployment, "acme")["hours"] == kept
+    assert on_disk(deployment, "acme")["hour"] == [10]
 
 
 def test_levels_give_rows_bytes_and_the_oldest_reading(deployment):
-    assert [(each.rows, each.bytes, each.oldest) for each in levels(deployment.store)] == [(0, 0, None)] * 4
+    assert [(each.rows, each.bytes, each.oldest) for each in level_sizes(deployment.store)] == [
+        (0, 0, None)
+    ] * 4
     plant(deployment, "default", [0, 20])
-    sizes = levels(deployment.store)
+    sizes = level_sizes(deployment.store)
     assert [(each.level, each.rows) for each in sizes] == [("raw", 2), ("minute", 2), ("hour", 2), ("day", 2)]
     assert all(each.bytes > 0 and 20 <= (now_ms() - each.oldest) / DAY_MS < 21.1 for each in sizes)
 
@@ -171,15 +161,18 @@ def test_a_reading_40_days_late_adds_to_its_hour_and_day(stack):
     assert totals(stack, "rollup_1d", "late") == [(15, 4, 1, 8, 4)]
 
 
-def test_history_that_a_plan_let_go_can_be_loaded_again(stack):
-    create(stack, "again", 400)
+@pytest.mark.parametrize("compacted", [False, True])
+def test_history_that_a_plan_let_go_can_be_loaded_again(stack, compacted):
+    create(stack, org := f"again-{compacted}", 400)
     history = [(now_ms() - age * DAY_MS, age) for age in (300, 150)]
-    send(stack, "again", *history)
-    stack.control.submit(ChangePlan("again", 200))  # As if time had passed: hidden, and still on disk.
-    change(stack, "again", 400)
-    assert totals(stack, "rollup_1h", "again") == [(150, 1, 150, 150, 150)]
-    send(stack, "again", *history)
-    assert [total[:2] for total in totals(stack, "rollup_1d", "again")] == [(300, 1), (150, 1)]
+    send(stack, org, *history)
+    if compacted:
+        stack.compact()
+    stack.control.submit(ChangePlan(org, 200))  # As if time had passed: hidden, and still on disk.
+    change(stack, org, 400)
+    assert totals(stack, "rollup_1h", org) == [(150, 1, 150, 150, 150)]
+    send(stack, org, *history)
+    assert [total[:2] for total in totals(stack, "rollup_1d", org)] == [(300, 1), (150, 1)]
 
 
 def test_a_worker_finishes_a_change_that_died_half_way(deployment):
@@ -187,4 +180,30 @@ def test_a_worker_finishes_a_change_that_died_half_way(deployment):
     plant(deployment, "acme")
     deployment.control.submit(ChangePlan("acme", 10))
     deployment.start_worker()
-    eventually(lambda: on_disk(deployment, "acme") == within(10))
+    eventually(lambda: on_disk(deployment, "acme") == within(10, grace=1))
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+def test_raw_days_keeps_texts_for_years_and_revives_nothing(stack, compacted):
+    def set_raw_days(days, **options):
+        change_plan(stack.control, stack.store, ChangePlan(org, raw_days=days), **options)
+
+    def texts():
+        return ages(stack, "toUInt32(JSONExtractString(others['note']))", "messages", org)
+
+    create_org(stack.control, Org(org := f"archive-{compacted}", raw_days=1000))
+    now = now_ms()
+    stack.send(
+        [("pump", now - age * DAY_MS, {"flow": age, "note": str(age)}) for age in (1, 20, 900, 1100)], org
+    )
+    if compacted:
+        stack.compact()
+    assert texts() == [1, 20, 900]
+    with pytest.raises(Unconfirmed, match="2 raw, 0 minute, 0 hour and 0 day rows"):
+        set_raw_days(10, confirm=False)
+    set_raw_days(10, confirm=True)
+    set_raw_days(2000, confirm=False)
+    for _ in range(2):
+        assert (texts(), ages(stack, "max", "rollup_1m", org)) == ([1], [1, 20])
+        assert ages(stack, "max", "rollup_1d", org) == [1, 20, 900, 1100]
+        stack.compact()

@@ -2,26 +2,27 @@
 
 import random
 import signal
-import time
 
 import httpx
 import msgspec
 import pytest
 
-from pipeline.clock import now_ms
+from pipeline.clock import DAY_MS, now_ms
 from pipeline.control.owners import SIGNATURE_HEADER, WINDOWS_PATH, WindowRequest, home_of, signature
 from pipeline.errors import Refused
 from pipeline.settings import Settings
+from pipeline.store import windows
 from tests.forgetting.support import count, events_on_disk, served, viewed
 from tests.support.deployment import eventually
 
 ERASED = "tidemark_erased_events_total"
+COMPACTIONS = "tidemark_compaction_duration_seconds_count"
 
 
 def from_memory(deployment, device):
     def answer():
-        windows, source = served(deployment, device)
-        return source == "memory" and [windows]
+        held, source = served(deployment, device)
+        return source == "memory" and [held]
 
     return eventually(answer, what=f"a worker to serve {device}")[0]
 
@@ -108,16 +109,21 @@ def test_windows_are_the_same_after_a_rebalance_a_freeze_and_kill_9(deployment):
 
 
 def test_the_database_is_cut_by_count_only_on_an_insert_once_the_period_has_passed(deployment):
-    worker = deployment.start_worker(max_data=3, forget_period=5)
+    worker = deployment.start_worker(max_data=3, forget_period=1)
     start = now_ms()
-    deployment.send([("pump", start, {"rare": 1})])
-    eventually(lambda: count(deployment, "window_checks"))
-    deployment.send([("pump", start + n, {"busy": n}) for n in range(1, 11)])
-    time.sleep(6)
-    assert events_on_disk(deployment, "pump") == {"rare": 1, "busy": 10}
-    deployment.send([("another", start, {"busy": 1})])
+    deployment.send([("pump", start, {"rare": 1}), *(("pump", start + n, {"busy": n}) for n in range(1, 11))])
     eventually(lambda: worker.metric(ERASED, place="database", by="count") == 7)
     assert events_on_disk(deployment, "pump") == {"rare": 1, "busy": 3}
+
+    windows.publish_limits(deployment.store, 2, 3600)
+    compactions = worker.metric(COMPACTIONS)
+    for done in (1, 2):  # Neither reading is recent, so nothing is inserted into the windows.
+        deployment.send([("another", start - done * DAY_MS, {"busy": 1})])
+        eventually(lambda done=done: worker.metric(COMPACTIONS) >= compactions + done)
+    assert events_on_disk(deployment, "pump") == {"rare": 1, "busy": 3}
+    deployment.send([("another", start, {"busy": 1})])
+    eventually(lambda: worker.metric(ERASED, place="database", by="count") == 8)
+    assert events_on_disk(deployment, "pump") == {"rare": 1, "busy": 2}
 
 
 def test_the_collector_empties_the_table_and_memory_without_traffic(deployment):

@@ -57,8 +57,8 @@ def many_stored_series(deployment, devices=250, keys=100_000):
         deployment.control.submit(AddKeys([(ORG, f"k{n}") for n in range(start, start + 20_000)]))
     # Workers would need minutes to store as many, and only the latest values bear on a restart.
     deployment.store.execute(f"""
-        INSERT INTO latest_values (org, device, key_id, rank)
-        SELECT '{ORG}', concat('d', toString(intDiv(number, {keys}))), 1 + number % {keys},
+        INSERT INTO latest_values (org, device, key, rank)
+        SELECT '{ORG}', concat('d', toString(intDiv(number, {keys}))), concat('k', toString(number % {keys})),
             bitShiftLeft(toUInt64({now_ms() - 60_000}), 21)
         FROM numbers({devices * keys})
     """)

@@ -74,7 +74,9 @@ class Traffic:
 
     def _record(self, sender):
         rng, sent = self._rng, self._sent[sender]
-        fate = rng.choices(["new", "resent", "in part", "corrected", "late", "bad"], [56, 14, 4, 10, 13, 3])[0]
+        fate = rng.choices(["new", "resent", "in part", "corrected", "late", "bad"], [56, 14, 4, 10, 13, 3])[
+            0
+        ]
         earlier = rng.choice(sent[-rng.choice([1, 5, 10**6]) :]) if sent else None
         if fate == "resent" and earlier:
             return self._reworded(earlier)

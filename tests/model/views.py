@@ -90,14 +90,19 @@ def _device_rows(org, device, now_ms, settings):
         if org.keeps(ts, now_ms, org.raw_days):
             numbers = {key: value for key, value in values.items() if type(value) is float}
             others = {key: identity(value) for key, value in values.items() if key not in numbers}
-            yield "messages", (ts, _pairs(numbers), _pairs(others), checks.fingerprint(sent), revisions[ts] - 1)
+            yield (
+                "messages",
+                (ts, _pairs(numbers), _pairs(others), checks.fingerprint(sent), revisions[ts] - 1),
+            )
     for view, held in (("latest", device.latest), ("attributes", device.attributes)):
         yield from ((view, _value_row(key, *event)) for key, event in held.items())
     for key, events in series.items():
         window = [event for event in events if now_ms - event[0] < 1000 * settings.forget_time]
         yield from (("recent", _value_row(key, *event)) for event in window[-settings.max_data :])
         numbers = [(ts, value) for ts, value in dict(events).items() if type(value) is float]
-        yield from (("readings", (key, *each)) for each in numbers if org.keeps(each[0], now_ms, org.raw_days))
+        yield from (
+            ("readings", (key, *each)) for each in numbers if org.keeps(each[0], now_ms, org.raw_days)
+        )
         for view, (width_ms, days) in _LEVELS.items():
             for start, bucket in _buckets(numbers, width_ms).items():
                 if org.keeps(start, now_ms, days):

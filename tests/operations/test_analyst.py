@@ -1,18 +1,17 @@
 """chDB has access control, but nowhere to store a role. So the printed statements are parsed, and their
 grants and conditions are given to its one user, through users.xml."""
 
-import json
 import re
 from xml.sax.saxutils import escape
 
 import pytest
 
-from pipeline.admin.setup import set_up
 from pipeline.clock import DAY_MS, now_ms
 from pipeline.control.events import ChangePlan, DeleteDevice, Org, SaveFlow, SetProfile
 from pipeline.control.plans import change_plan, create_org
 from pipeline.local.clickhouse import ClickHouseServer
-from pipeline.store.analysts import VIEWS
+from pipeline.store.retention import apply_plans
+from pipeline.store.views import VIEWS
 from tests.operations.engine import run_statements
 from tests.support.deployment import Deployment, eventually
 
@@ -29,7 +28,11 @@ SYSTEM_TABLES = """
 # Every way that was thought of to make ClickHouse work on a row before its row policy has, and quote it.
 FAILING = [
     f"SELECT count() FROM {table} {clause} {condition} SETTINGS {settings}"
-    for table, columns in {"facts FINAL": ("org", "name", "body"), "raw": ("org", "device")}.items()
+    for table, columns in {
+        "control_records FINAL": ("org", "name", "body"),
+        "raw_records": ("org", "device", "number_keys"),
+        "head": ("org", "device", "number_keys"),
+    }.items()
     for column in columns
     for clause in ("PREWHERE", "WHERE")
     for condition in (
@@ -38,17 +41,6 @@ FAILING = [
     )
     for settings in ("max_threads = 1", "short_circuit_function_evaluation = 'disable'")
 ] + [f"SELECT toInt8(key) FROM {view}" for view in ("readings", "rollup_1h", "latest", "recent", "keys")]
-
-
-def as_release_0_1_left_it(deployment, plans):
-    """With the plans in a table's TTL and comment."""
-    kept = f"transform(org, {list(plans)}, {list(plans.values())}, 49000)"
-    deployment.store.execute(
-        f"ALTER TABLE hours MODIFY COMMENT '{json.dumps(plans)}', "
-        f"MODIFY TTL toDate(toUInt16(least(toUInt16(toDate(ts)) + {kept} + 2, 49000))), "
-        "toDate(ts) + INTERVAL 2 DAY RECOMPRESS CODEC(ZSTD(1))",
-        mutations_sync=1,
-    )
 
 
 def fill(deployment, org, mark):
@@ -84,10 +76,12 @@ def seen(kafka_server, tmp_path_factory):
         fill(deployment, "acme", "own")
         fill(deployment, OTHER, "hidden")
         deployment.send([("hidden-pump", now_ms() - (OTHER_DAYS + 9) * DAY_MS, {"hidden-flow": 1})], OTHER)
-        change_plan(deployment.control, deployment.store, ChangePlan(OTHER, OTHER_DAYS), confirm=True)
+        deployment.compact()
+        deployment.send([("hidden-pump", now_ms(), {"hidden-flow": 2})], OTHER)
         worker.stop()
-        as_release_0_1_left_it(deployment, {OTHER: OTHER_DAYS})
-        set_up(deployment.settings)
+        for days in (OTHER_DAYS - 1, OTHER_DAYS):
+            change_plan(deployment.control, deployment.store, ChangePlan(OTHER, days), confirm=True)
+        apply_plans(deployment.store)
         eventually(lambda: not deployment.rows("SELECT 1 FROM system.mutations WHERE NOT is_done"))
         statements = deployment.run("analyst-role", "--org", "acme").stdout.split(";\n")[:-1]
         for statement in statements:
@@ -102,10 +96,10 @@ def seen(kafka_server, tmp_path_factory):
         ]
         queries = {name: f"SELECT * FROM {name}" for name in names} | {each: each for each in described}
         queries |= {
-            "probe": "SELECT count() FROM raw PREWHERE NOT throwIf(org != 'acme')",
-            "index": f"SELECT * FROM mergeTreeIndex({database}, raw)",
+            "probe": "SELECT count() FROM raw_records PREWHERE NOT throwIf(org != 'acme')",
+            "index": f"SELECT * FROM mergeTreeIndex({database}, raw_records)",
             "insert": "INSERT INTO control_records (kind, org) SELECT 'org', 'acme'",
-            "delete": "ALTER TABLE raw DELETE WHERE 1",
+            "delete": "ALTER TABLE raw_records DELETE WHERE 1",
         }
         server.stop()
         (folder / "users.xml").write_text(as_user(statements, database))
@@ -129,29 +123,16 @@ def test_no_table_definition_or_error_shows_another_organisation_its_plan_or_a_f
     answers, _ = seen
     secret = re.compile(rf"hidden-(org|pump|flow|state|text|model|profile|gone)|# hidden|\b{OTHER_DAYS}\b")
     assert {query: found[0] for query, rows in answers.items() if (found := secret.search(str(rows)))} == {}
-    assert "RECOMPRESS" in str(answers["SHOW CREATE hours"])
-    assert "RECOMPRESS" in str(answers["SELECT * FROM system.tables"])
-    assert "DELETE WHERE" in str(answers["SELECT * FROM system.mutations"])
+    assert "kept_days" in str(answers["SHOW CREATE hour_rollups"])
+    assert "kept_days" in str(answers["SELECT * FROM system.tables"])
+    assert "UPDATE kept_days" in str(answers["SELECT * FROM system.mutations"])
     assert "own-flow" in answers["SELECT toInt8(key) FROM readings"]
     assert [int(count) for row in answers["probe"] for count in row.values()] == [1]
 
 
-@pytest.mark.parametrize("attempt", ["credentials", "journal", "receipts", "index", "insert", "delete"])
+@pytest.mark.parametrize("attempt", ["credentials", "checkpoints", "receipts", "index", "insert", "delete"])
 def test_the_rest_is_denied(seen, attempt):
     assert "ACCESS_DENIED" in seen[0][attempt]
-
-
-def test_rows_outlive_the_plan_that_release_0_1_wrote_into_their_ttl(deployment):
-    create_org(deployment.control, Org("acme", 10))
-    deployment.store.execute("INSERT INTO hours (org, ts) SELECT 'acme', now()")
-    as_release_0_1_left_it(deployment, {"acme": 10})
-    due = (
-        "SELECT max(toUnixTimestamp(delete_ttl_info_max)) AS at FROM system.parts "
-        "WHERE database = currentDatabase() AND table = 'hours' AND active"
-    )
-    assert deployment.rows(due)[0]["at"] > 0
-    change_plan(deployment.control, deployment.store, ChangePlan("acme", None), confirm=False)
-    assert deployment.rows(due) == [{"at": 0}]
 
 
 def test_an_unknown_organisation_gets_no_role(deployment):

@@ -9,7 +9,7 @@ from pipeline.ingest.fleet import Fleet
 from tests.support.deployment import Deployment, eventually
 
 VIEWS = {
-    "messages": "org device ts numbers others fingerprint",
+    "messages": "org device ts numbers others fingerprint revision",
     "readings": "org device key ts value",
     **dict.fromkeys(["latest", "attributes", "recent"], "org device key ts number json"),
     **dict.fromkeys(["rollup_1m", "rollup_1h", "rollup_1d"], "org device key ts sum count min max last avg"),
@@ -30,6 +30,7 @@ def filled(stack):
     with stack.producer() as producer:
         producer.send_batch(Fleet(5000, resends=0, late=0).messages(40_000, now_ms() - 4 * DAY_MS, now_ms()))
     stack.drain()
+    stack.compact()
     return stack
 
 
@@ -37,7 +38,7 @@ def filled(stack):
 def test_filters_reach_the_index(filled, view):
     def rows_to_read(condition):
         estimate = filled.rows(f"EXPLAIN ESTIMATE SELECT * FROM {view} WHERE {condition}")
-        return sum(row["rows"] for row in estimate if row["table"] != "facts")
+        return sum(row["rows"] for row in estimate if row["table"] != "control_records")
 
     everything = rows_to_read("1")
     assert rows_to_read("org = 'default' AND device = 'pump-2500'") < everything / 2
@@ -53,24 +54,17 @@ def one_partition(kafka_server, clickhouse_server, tmp_path):
         yield deployment
 
 
-def test_a_large_batch_makes_one_part_in_each_table(one_partition):
-    """A repair relies on it. ClickHouse would start a new part after about a million rows."""
-    deployment = one_partition
-    tables, values, ts = (
-        ("raw", "minutes", "hours", "days"),
-        {f"{key:x}": 1.0 for key in range(200)},
-        now_ms(),
-    )
-    for table in tables:
-        deployment.store.execute(f"SYSTEM STOP MERGES {table}")
+def test_a_batch_makes_one_part_however_many_values_and_days_it_has(one_partition):
+    """That is what makes it whole or absent. ClickHouse would start a new part after about a million rows."""
+    deployment, values, ts = one_partition, {f"{key:x}": 1.0 for key in range(200)}, now_ms()
+    deployment.store.execute("SYSTEM STOP MERGES head")
     with deployment.producer() as producer:
         for device in range(6000):
-            producer.send(f"pump-{device}", values, ts)
-    deployment.start_worker(batch_seconds=10)
+            producer.send(f"pump-{device}", values, ts - device * DAY_MS)
+    deployment.start_worker(batch_seconds=10, flow_seconds=60)
     deployment.drain()
-    for table in tables:
-        parts = deployment.rows(f"SELECT count() AS rows FROM {table} GROUP BY _part")
-        assert parts == [{"rows": 6000 if table == "raw" else 1_200_000}]
+    parts = deployment.rows("SELECT count() AS rows FROM head WHERE kind = 'reading' GROUP BY _part")
+    assert parts == [{"rows": 6000}]
 
 
 def test_a_worker_refuses_a_topic_that_trusts_senders_clocks(deployment):
@@ -105,14 +99,12 @@ def test_sql_shows_a_table_or_one_line_of_error(stack):
     assert (refused.returncode, refused.stderr.count("\n"), "nothing" in refused.stderr) == (2, 1, True)
 
 
-def test_settled_rollups_are_recompressed(filled):
-    filled.store.execute("OPTIMIZE TABLE minutes FINAL")
-    parts = filled.rows("""
-        SELECT today() - toDate(partition) AS days_old, default_compression_codec AS codec FROM system.parts
-        WHERE active AND database = currentDatabase() AND table = 'minutes'
-    """)
-    assert {part["codec"] for part in parts if part["days_old"] > 2} == {"ZSTD(1)"}
-    assert {part["codec"] for part in parts if part["days_old"] < 2} == {"LZ4"}
+def test_a_filter_on_the_key_spares_the_other_keys_values(filled):
+    def bytes_read(condition):
+        answer = filled.store.client.query(f"SELECT sum(value) FROM readings WHERE {condition}")
+        return int(answer.summary["read_bytes"])
+
+    assert 0 < bytes_read("key = 'power'") < bytes_read("1") / 5
 
 
 def test_a_worker_leaves_nothing_in_its_working_directory(stack):
