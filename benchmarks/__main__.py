@@ -41,7 +41,6 @@ USUAL: dict[str, Callable[[Bench], Figures]] = {
 }
 OTHERS: dict[str, Callable[[Bench], Figures]] = {
     "live": steady.live,
-    "live-without-series": steady.live_without_series,
     "slow-flow": steady.slow_flow,
     "neighbours": neighbours.run,
     "hostile": comparisons.hostile,

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import uvloop
 
-from benchmarks.harness import Figures, cpu_seconds, wait_for_merges
+from benchmarks.harness import Figures, cpu_seconds, settle
 from pipeline.clock import DAY_MS, now_ms
 from pipeline.ingest.fleet import Fleet
 from pipeline.ingest.simulator import send_history
@@ -42,7 +42,7 @@ def _reads(deployment: Deployment, server: Service, scale: float) -> Figures:
         for devices, readings, days in HISTORY:
             sum(send_history(producer, Fleet(devices), max(round(readings * scale), devices), days * 86_400))
     deployment.drain(3600)
-    wait_for_merges(deployment)
+    settle(deployment)
 
     rate = max(round(INGEST_RATE * scale), 10)
     arguments = ["-m", "pipeline", "simulate", "--devices", str(OTHERS), "--rate", str(rate)]

@@ -19,9 +19,6 @@ def run(bench: Bench) -> Figures:
         (stored,) = deployment.rows("SELECT sum(count) AS numbers FROM rollup_1d")
         assert (drained.points, stored["numbers"]) == (9 * readings, 8 * readings)
         disk = disk_bytes(deployment)
-        (buckets,) = deployment.rows("SELECT count() AS minutes FROM rollup_1m")
-        deployment.store.execute("OPTIMIZE TABLE raw FINAL")
-        merged = disk_bytes(deployment)
     worker, decoding = drained.microseconds(drained.worker_seconds), _fastavro_microseconds(readings)
     return {
         "messages a second": drained.messages / drained.seconds,
@@ -32,11 +29,7 @@ def run(bench: Bench) -> Figures:
         "ClickHouse CPU a message, µs": drained.microseconds(drained.clickhouse_seconds),
         "Kafka CPU a message, µs": drained.microseconds(drained.kafka_seconds),
         "worker peak memory, MB": drained.worker_megabytes,
-        "raw bytes a point": disk["raw"] / drained.points,
-        "raw bytes a point, fully merged": merged["raw"] / drained.points,
-        "bytes a series and minute": disk["minutes"] / buckets["minutes"],
-        "all levels' bytes a point": sum(disk[level] for level in ("raw", "minutes", "hours", "days"))
-        / drained.points,
+        "raw bytes a point": disk["raw_records"] / drained.points,
     }
 
 

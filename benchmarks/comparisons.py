@@ -7,13 +7,11 @@ from pathlib import Path
 import confluent_kafka
 import pyarrow as pa
 
-from benchmarks.harness import Bench, Drained, Figures, cpu_seconds, drain, publish
-from benchmarks.traffic import DEVICES, MESSAGES, among_orgs, fleet_backlog
+from benchmarks.harness import Bench, Drained, Figures, drain, publish
+from benchmarks.traffic import MESSAGES, among_orgs, fleet_backlog
 from pipeline.broker.config import producer_config
-from pipeline.clock import now_ms
 from pipeline.control.events import CreateOrg, Org, SaveFlow
 from pipeline.messages.avro import wire
-from pipeline.store.windows import trim
 from tests.support.deployment import Deployment
 
 READINGS = 600_000
@@ -62,16 +60,11 @@ def state_manager(bench: Bench) -> Figures:
     warm_up(bench)
     readings = bench.scaled(MESSAGES)
     without = drained(bench, with_flow("", fleet_backlog(readings, age_seconds=2)), forget_time=1)
-    with bench.deployment() as deployment:
-        holding = drain(bench, deployment, publish(deployment, fleet_backlog(readings)))
-        before = cpu_seconds(bench.clickhouse.pid)
-        assert trim(deployment.store, now_ms()) or readings <= 30 * DEVICES
-        trimming = cpu_seconds(bench.clickhouse.pid) - before
+    holding = drained(bench, with_flow("", fleet_backlog(readings)))
     return {
         "without windows, µs": without.microseconds(without.system_seconds),
-        "with windows, µs": holding.microseconds(holding.system_seconds),
-        "one trim of the whole backlog, µs": holding.microseconds(trimming),
-        "added, %": 100 * ((holding.system_seconds + trimming) / without.system_seconds - 1),
+        "with windows and one trim, µs": holding.microseconds(holding.system_seconds),
+        "added, %": 100 * (holding.system_seconds / without.system_seconds - 1),
     }
 
 

@@ -17,7 +17,7 @@ from benchmarks.harness import (
     cpu_seconds,
     peak_megabytes,
     publish,
-    wait_for_merges,
+    settle,
     wait_for_messages,
 )
 from benchmarks.traffic import DEVICES, among_orgs, fleet_backlog
@@ -57,7 +57,7 @@ def run(deployment: Deployment, scale: float) -> Figures:
             if worker.metric("tidemark_dead_letters_total"):
                 raise RuntimeError(f"some {name} messages were refused")
             worker.stop()
-    wait_for_merges(deployment)
+    settle(deployment)
 
     (usage,) = deployment.rows("SELECT sum(data_points) AS points FROM usage WHERE org = 'default'")
     for kind in ("csv", "jsonl", "parquet"):

@@ -10,9 +10,15 @@ from pathlib import Path
 import psutil
 import pyarrow as pa
 
+from pipeline.clock import now_ms
 from pipeline.local.clickhouse import ClickHouseServer
 from pipeline.local.kafka import KafkaServer
+from pipeline.retrying import patiently
 from pipeline.settings import Settings
+from pipeline.store.clickhouse import Store
+from pipeline.store.compaction import compact
+from pipeline.store.running_writes import COMPACTION, running_writes
+from pipeline.store.windows import trim, trim_is_due
 from tests.support.deployment import Deployment, Service, eventually
 
 Figures = dict[str, float]
@@ -75,7 +81,19 @@ def wait_for_messages(count: int, *workers: Service) -> None:
         time.sleep(min(max(seconds_left / 4, 0.05), 1))
 
 
-def wait_for_merges(deployment: Deployment) -> None:
+def settle(deployment: Deployment) -> None:
+    """Do now all the work that the stored messages will cause: compaction, rollups, a trim and merges."""
+    store, quiet = Store(deployment.settings.model_copy(update={"clickhouse_timeout": 3600})), 0
+    while quiet < 3:  # A worker's own compaction must not be cut short, and done twice.
+        time.sleep(0.3)
+        quiet = 0 if running_writes(store, COMPACTION) else quiet + 1
+    patiently(lambda: compact(store, everything=True), 3600)
+    if trim_is_due(store, now_ms(), 0):
+        trim(store, now_ms())
+    _wait_for_merges(deployment)
+
+
+def _wait_for_merges(deployment: Deployment) -> None:
     """Until ClickHouse has started no merge or mutation for two seconds.
 
     Parts that are too few for a merge would wait for minutes. They are merged now, so that their cost counts.
@@ -114,7 +132,7 @@ class Drained:
     seconds: float
     worker_seconds: float
     clickhouse_seconds: float
-    """With the merges that follow."""
+    """With the compaction and the merges that follow."""
     kafka_seconds: float
     worker_megabytes: float
 
@@ -150,7 +168,7 @@ def drain(
     points = round(sum(service.metric("tidemark_stored_points_total") for service in services))
     for service in services:
         service.stop()
-    wait_for_merges(deployment)
+    settle(deployment)
     clickhouse_seconds = cpu_seconds(pids[0]) - before[0]
     return Drained(
         messages, points, seconds, sum(worker_seconds), clickhouse_seconds, kafka_seconds, megabytes

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from benchmarks.harness import Bench, Figures, cpu_seconds, publish, wait_for_merges, wait_for_messages
+from benchmarks.harness import Bench, Figures, cpu_seconds, publish, settle, wait_for_messages
 from benchmarks.traffic import among_orgs, fleet_backlog
 from pipeline.clock import now_ms
 from pipeline.control.events import CreateOrg, Org, SaveFlow
@@ -85,11 +85,9 @@ def _delays(deployment: Deployment, probes: int) -> Figures:
     return {"median, s": statistics.median(delays), "slowest, s": max(delays)}
 
 
-def live(bench: Bench, seconds: int = 120, without: tuple[str, ...] = ()) -> Figures:
+def live(bench: Bench, seconds: int = 120) -> Figures:
     """200,000 devices at 20,000 messages a second: one message a device in a batch."""
     with bench.deployment() as deployment:
-        for view in without:
-            deployment.store.execute(f"DROP VIEW {view}")
         worker = deployment.start_worker()
         pids = worker.process.pid, bench.clickhouse.pid, bench.kafka.pid
         before = list(map(cpu_seconds, pids))
@@ -99,18 +97,13 @@ def live(bench: Bench, seconds: int = 120, without: tuple[str, ...] = ()) -> Fig
         wait_for_messages(sum(sent), worker)
         behind, worker_seconds = time.monotonic() - stopped, cpu_seconds(pids[0]) - before[0]
         worker.stop()
-        wait_for_merges(deployment)
+        settle(deployment)
         return {
             "worker CPU a message, µs": 1e6 * worker_seconds / sum(sent),
             "ClickHouse CPU a message, µs": 1e6 * (cpu_seconds(pids[1]) - before[1]) / sum(sent),
             "Kafka CPU a message, µs": 1e6 * (cpu_seconds(pids[2]) - before[2]) / sum(sent),
             "behind at the end, s": behind,
         }
-
-
-def live_without_series(bench: Bench) -> Figures:
-    """What is left of `live` with no row for each key: no rollups and no latest values."""
-    return live(bench, without=("fill_ingest_numbers", "fill_latest_values"))
 
 
 def soak(bench: Bench) -> Figures:

@@ -19,13 +19,12 @@ WATCHERS, DEVICES, SECONDS = 1_000, 10_000, 30
 _WARM_UP_SECONDS = 5
 
 _EVENT = re.compile(rb'data: \{"device":"([^"]+)","key":"[^"]+","ts":(\d+)[^\n]*\n')
-# A commit's time is when its checkpoint's insert began, which is a little early.
-_CLOCKS = (
-    "commits ENGINE = Memory AS SELECT partition, batch, toUnixTimestamp64Micro(now64(6)) / 1e6 AS at "
-    "FROM checkpoints",
-    "written ENGINE = Memory AS SELECT device, toUnixTimestamp64Milli(ts) AS ms, partition, batch "
-    "FROM ingest WHERE moves_latest AND endsWith(device, '0')",
-)
+# A commit's time is when its insert reached the table, which is a little early.
+_CLOCK = """
+    CREATE MATERIALIZED VIEW written ENGINE = Memory AS
+    SELECT device, toUnixTimestamp64Milli(ts) AS ms, toUnixTimestamp64Micro(now64(6)) / 1e6 AS at
+    FROM head WHERE moves_latest != 'no' AND endsWith(device, '0')
+"""
 
 
 class Audience:
@@ -65,8 +64,7 @@ def run(bench: Bench) -> Figures:
     devices, seconds = bench.scaled(DEVICES), max(bench.scaled(SECONDS), 3)
     watched = [f"pump-{number:0{len(str(devices - 1))}}" for number in range(0, devices, DEVICES // WATCHERS)]
     with bench.deployment() as deployment, ExitStack() as stack:
-        for clock in _CLOCKS:
-            deployment.store.execute(f"CREATE MATERIALIZED VIEW {clock}")
+        deployment.store.execute(_CLOCK)
         worker, api = deployment.start_worker(), deployment.start_api()
         pids = worker.process.pid, api.process.pid, bench.clickhouse.pid
 
@@ -99,8 +97,6 @@ def run(bench: Bench) -> Figures:
 
 
 def _delays(deployment: Deployment, audience: Audience, since: float) -> list[float]:
-    rows = deployment.rows(
-        "SELECT device, ms, min(at) AS at FROM written JOIN commits USING (partition, batch) GROUP BY ALL"
-    )
+    rows = deployment.rows("SELECT device, ms, min(at) AS at FROM written GROUP BY ALL")
     committed = {(row["device"], row["ms"]): row["at"] for row in rows}
     return [at - committed[device, ms] for device, ms, at in audience.updates() if at >= since]

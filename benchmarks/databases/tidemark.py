@@ -8,15 +8,10 @@ import pyarrow as pa
 
 from benchmarks.databases.database import PATIENCE_SECONDS, Answer, Database
 from benchmarks.databases.traffic import KEY, Shape, Span
-from benchmarks.harness import Bench, disk_bytes, wait_for_merges, wait_for_messages
+from benchmarks.harness import Bench, disk_bytes, settle, wait_for_messages
 from pipeline import Producer
 from pipeline.settings import Settings
 from tests.support.deployment import Deployment
-
-
-def settle(deployment: Deployment) -> None:
-    """Finish all periodic work. The worker is still running, and has stored every message."""
-    wait_for_merges(deployment)
 
 
 class Tidemark(Database):

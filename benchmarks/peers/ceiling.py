@@ -8,7 +8,7 @@ from benchmarks.peers.programs import ingest
 from pipeline.settings import Settings
 
 
-def ready_made(readings: pl.DataFrame, key_ids: dict[str, int], settings: Settings) -> Iterator[bytes]:
+def ready_made(readings: pl.DataFrame, settings: Settings) -> Iterator[bytes]:
     """One partition's worth of devices after another: a consumer's best case, with few devices a batch."""
     numbers, texts = readings["numbers"].struct.fields, readings["texts"].struct.fields
     in_turn = readings.sort(pl.col("sender").hash() % settings.partitions, maintain_order=True)
@@ -19,10 +19,9 @@ def ready_made(readings: pl.DataFrame, key_ids: dict[str, int], settings: Settin
             "ts",
             fingerprint=pl.struct("sender", "ts").hash(),
             is_recent=True,
-            number_ids=[key_ids[key] for key in numbers],
-            number_values=pl.concat_list(pl.col("numbers").struct.field(numbers)),
-            other_ids=[key_ids[key] for key in texts],
-            other_keys=pl.lit(texts),
+            number_keys=pl.lit(ingest.key_list(numbers)),
+            numbers=pl.concat_list(pl.col("numbers").struct.field(numbers)),
+            other_keys=pl.lit(ingest.key_list(texts)),
             other_values=pl.concat_list(
                 pl.format('"{}"', pl.col("texts").struct.field(key)) for key in texts
             ),

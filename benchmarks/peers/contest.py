@@ -12,9 +12,8 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
-import polars as pl
 
-from benchmarks.harness import Bench, cpu_seconds, drain, publish, wait_for_merges
+from benchmarks.harness import Bench, cpu_seconds, drain, publish, settle
 from benchmarks.peers.answer import Answer, WrongOutput, first_of_each, tabulate
 from benchmarks.peers.ceiling import ready_made
 from benchmarks.peers.commands import HERE
@@ -22,7 +21,6 @@ from benchmarks.peers.programs import ingest
 from benchmarks.peers.programs.job import DONE, JOB, REPORT, SERIES, Job, Report
 from benchmarks.traffic import DEVICES, MESSAGES, fleet_backlog
 from pipeline.clock import SECOND_MS
-from pipeline.control.events import AddKeys
 from pipeline.local.process import Process
 from pipeline.resources import SCHEMAS
 from pipeline.store.windows import publish_limits
@@ -74,9 +72,9 @@ class Contest:
 
     def storing(self, name: str, command: list[str], share: float) -> Result:
         """A process for each core. Adding their rates means that neither pays for the other's late start."""
-        with self._empty_store() as (target, key_ids):
+        with self._empty_store() as target:
             each = round(share * self._count / _CORES)
-            job = self._job(each, clickhouse=target.variables["clickhouse"], key_ids=key_ids)
+            job = self._job(each, clickhouse=target.variables["clickhouse"])
             reports = list(self._run(name, command, job, _CORES).values())
             self._answer_for(name, job, reports).check_views(name, target.settings)
         return Result(
@@ -87,13 +85,13 @@ class Contest:
     def ceiling(self) -> Result:
         """The CPU is ClickHouse's, with the merges that follow."""
         answer, pid = self._whole_answer, self._bench.clickhouse.pid
-        with self._empty_store() as (target, key_ids), ThreadPoolExecutor(_CORES) as senders:
-            payloads = list(ready_made(answer.readings, key_ids, self._settings))
+        with self._empty_store() as target, ThreadPoolExecutor(_CORES) as senders:
+            payloads = list(ready_made(answer.readings, self._settings))
             client = ingest.connect(target.variables["clickhouse"])
             started, cpu_before = time.monotonic(), cpu_seconds(pid)
             list(senders.map(partial(ingest.insert, client), payloads))
             seconds = time.monotonic() - started
-            wait_for_merges(target)
+            settle(target)
             cpu = cpu_seconds(pid) - cpu_before
             answer.check_views("ClickHouse alone", target.settings)
         return Result(1e6 * cpu / self._count, self._count / seconds)
@@ -101,7 +99,7 @@ class Contest:
     def _tidemark(self, deployment: Deployment, workers: int) -> Result:
         drained = drain(self._bench, deployment, self._count, workers)
         self._whole_answer.check_views("Tidemark", deployment.settings)
-        wait_for_merges(deployment)
+        settle(deployment)
         return Result(drained.microseconds(drained.worker_seconds), drained.messages / drained.seconds)
 
     @cached_property
@@ -146,10 +144,8 @@ class Contest:
         return {at: msgspec.json.decode((at / REPORT).read_bytes(), type=Report) for at in folders}
 
     @contextmanager
-    def _empty_store(self) -> Iterator[tuple[Deployment, dict[str, int]]]:
-        """Tidemark's tables with no worker, and the ids of the traffic's keys."""
-        names = self._messages.select("numbers", "texts").unnest(pl.all()).columns
+    def _empty_store(self) -> Iterator[Deployment]:
+        """Tidemark's tables with no worker."""
         with self._bench.deployment() as target:
-            target.control.submit(AddKeys([("default", name) for name in names]))
             publish_limits(target.store, self._settings.max_data, self._settings.forget_time)
-            yield target, {row["key"]: row["id"] for row in target.rows("SELECT key, id FROM keys")}
+            yield target

@@ -1,6 +1,6 @@
 """A backup whose tables agree, taken while workers run.
 
-BACKUP takes each table's parts at a moment of its own, so a compaction could be in one table and not in the next.
+BACKUP takes each table's parts at a moment of its own, so a row could be in two tables or in none.
 Workers are therefore held until it has taken them all. They carry on while it copies the files.
 """
 

@@ -1,7 +1,8 @@
-"""Records that share their device and timestamp with another. A series has one value there, the last to arrive."""
+"""Records that share a device and a timestamp. A series has one value there, the last to arrive."""
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,8 +18,9 @@ from pipeline.messages.fingerprint import number_bits, text_hashes
 from pipeline.messages.records import Records
 from pipeline.store.head import REPLACED, head_rows
 
+_POINT_BYTES = 200.0
 _SERIES = ["moment", "key"]
-"""A series at a timestamp. A `moment` stands for a device and a timestamp: it is the first row that has them."""
+"""A series at a timestamp. A `moment` names a device and a timestamp by the first new record there."""
 
 
 @dataclass(frozen=True)
@@ -33,20 +35,38 @@ class Overlap:
     """The records whose values, as sent, are all what their series hold when their turn comes."""
 
 
+class Moments(NamedTuple):
+    of_record: Ints
+    shared: Mask
+    """The records whose moment a different record has too. Most batches have none."""
+
+
+def moments_of(admitted: Admitted, known: Known, budget: Budget) -> Moments:
+    """It reserves what comparing them will need, which also bounds the time that takes."""
+    records = admitted.records
+    order = np.flatnonzero(~known.stored_before)
+    order = order[order_by_time(admitted.device[order], records.ts[order])]
+    starts = run_starts(admitted.device[order], records.ts[order])
+    moment, shared = np.arange(len(records)), known.revision > 0
+    moment[order] = order[starts][np.cumsum(starts) - 1]
+    shared[moment[known.twin != known.twin[moment]]] = True
+    if (shared := shared[moment] & ~known.stored_before).any():
+        budget.reserve(records.message[shared], _POINT_BYTES * records.counts()[shared])
+    return Moments(moment, shared)
+
+
 def overlap_of(
-    admitted: Admitted, known: Known, output: FlowOutput, context: Context, budget: Budget
+    moments: Moments, admitted: Admitted, known: Known, output: FlowOutput, context: Context
 ) -> Overlap | None:
-    """None if no record but an exact copy shares its moment, as in most batches."""
-    moment, shared = _moments(admitted, known)
+    moment, shared = moments
     if not shared.any():
         return None
     storable = shared & ~(known.forgotten | known.ages.uncovered) & (output.saved_as == Saved.TELEMETRY)
-    with budget.step(admitted.senders.org[admitted.device[shared]]):
-        sent = _points(admitted.records, shared & (output.saved_as != Saved.ATTRIBUTES), moment)
-        saved = _within_cap(_points(output.records, storable, moment), admitted, context)
-        held = _held(pl.concat([sent, saved]).select(_SERIES).unique(), admitted, known, context)
-        already_held = np.zeros(len(moment), bool)
-        already_held[_already_held(sent, saved, held, known.twin)] = True
+    sent = _points(admitted.records, shared & (output.saved_as != Saved.ATTRIBUTES), moment)
+    saved = _within_cap(_points(output.records, storable, moment), admitted, context)
+    held = _held(pl.concat([sent, saved]).select(_SERIES).unique(), admitted, known, context)
+    already_held = np.zeros(len(moment), bool)
+    already_held[_already_held(sent, saved, held, known.twin)] = True
     return Overlap(held, saved, already_held)
 
 
@@ -63,16 +83,6 @@ def replaced_rows(overlap: Overlap, admitted: Admitted, stored: Ints, revision: 
         "number_keys": _as_arrow(replaced["key"] + "\n"),
     }
     return head_rows(REPLACED, len(replaced), columns)
-
-
-def _moments(admitted: Admitted, known: Known) -> tuple[Ints, Mask]:
-    """Each record's moment, and whether a different record has it too."""
-    order = order_by_time(admitted.device, admitted.records.ts)
-    starts = run_starts(admitted.device[order], admitted.records.ts[order])
-    moment, shared = np.empty_like(order), known.revision > 0
-    moment[order] = order[starts][np.cumsum(starts) - 1]
-    shared[moment[known.twin != known.twin[moment]]] = True
-    return moment, shared[moment] & ~known.stored_before
 
 
 def _points(records: Records, chosen: Mask, moment: Ints) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from pipeline.batch.accounts import Tally, usage_rows
 from pipeline.batch.admission import Admitted
 from pipeline.batch.budget import Budget
 from pipeline.batch.context import Context
-from pipeline.batch.corrections import Overlap, overlap_of, replaced_rows
+from pipeline.batch.corrections import Moments, Overlap, moments_of, overlap_of, replaced_rows
 from pipeline.batch.dead_letters import DeadLetter, dead_letters_of
 from pipeline.batch.key_ids import KeyUse, Numbered
 from pipeline.batch.outcomes import Outcomes, outcomes_of
@@ -70,11 +70,11 @@ def decide(admitted: Admitted, context: Context, budget: Budget, now_ms: int) ->
     with stage_duration.labels("deduplicate").time():
         known = look_up(admitted, context, now_ms)
     with stage_duration.labels("flow").time():
-        flows = Flows(admitted, known, context, budget)
+        flows, moments = Flows(admitted, known, context, budget), moments_of(admitted, known, budget)
         for _ in range(
             2
         ):  # Once a plan reaches its cap, a key that was counted on may be left out after all.
-            output, known, overlap = _settled(flows, admitted, known, context, budget)
+            output, known, overlap = _settled(flows, moments, admitted, known, context)
             saved, reached_a_cap = _with_key_ids(output, admitted, known, context, budget)
             if not reached_a_cap:
                 break
@@ -126,15 +126,15 @@ def _key_list_bytes(numbered: Numbered, message: Ints) -> tuple[Ints, Floats]:
 
 
 def _settled(
-    flows: Flows, admitted: Admitted, known: Known, context: Context, budget: Budget
+    flows: Flows, moments: Moments, admitted: Admitted, known: Known, context: Context
 ) -> tuple[FlowOutput, Known, Overlap | None]:
     """Run the flows, and find the records that their series hold already.
 
-    Such a record moves no latest value, so flows that read those run again. Each time, one more record is final.
+    Such a record moves no latest value, so flows that read those run again. Each run settles a record.
     """
     while True:
         output = flows.run(known.storable)
-        overlap = overlap_of(admitted, known, output, context, budget)
+        overlap = overlap_of(moments, admitted, known, output, context)
         if overlap is None or np.array_equal(overlap.already_held, known.already_held):
             return output, known, overlap
         known = replace(known, already_held=overlap.already_held)

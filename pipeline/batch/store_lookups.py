@@ -33,6 +33,7 @@ class Known:
     """Its hour holds readings that are no longer known one by one, and it may be one of them."""
     stored_before: Mask
     revision: Ints
+    """How many records are stored at its device and timestamp. It means nothing for one that is stored."""
     twin: Ints
     already_held: Mask
     """Its series hold all its values. Only `corrections` can tell, once the flows have run."""

@@ -101,11 +101,13 @@ class Converter:
         if self._without_history:
             reading.notes.append(
                 f"Text, booleans and JSON older than raw retention ({self._retention.days('raw')} days) only "
-                f"reach the latest values: there will be no history for {self._without_history:,} of the values."
+                "reach the latest values: "
+                f"there will be no history for {self._without_history:,} of the values."
             )
         if self._too_old:
             reading.notes.append(
-                f"Rows older than the plan's {self._retention.retention_days} days are refused: {self._too_old:,} here."
+                f"Rows older than the plan's {self._retention.retention_days} days are refused: "
+                f"{self._too_old:,} here."
             )
 
     def _timestamps(self, rows: Surveyed, good: Mask) -> Ints:

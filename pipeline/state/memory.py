@@ -213,7 +213,7 @@ class Memory:
     def collect(self, incarnations: Mapping[str, int], now_ms: int) -> int:
         """Erase expired events, and return their number. Call it between batches: series get new numbers.
 
-        Devices that are silent, or no longer in the incarnation that `incarnations` gives, are forgotten whole.
+        Devices that are silent, or no longer in the given incarnation, are forgotten whole.
         """
         expired = self.windows.expire(now_ms)
         slots = np.fromiter(self._slots.values(), np.int64, len(self._slots))

@@ -34,7 +34,8 @@ def presences(store: Store, org: str, search: str, after: str, limit: int) -> li
     # The page ends no later than that of the compacted devices, which spares reading the rest of the fleet.
     last = f"""(
         SELECT if(count() < {{limit:UInt32}}, unhex('FF'), max(device)) FROM (
-            SELECT DISTINCT device FROM device_presence WHERE {following} ORDER BY device LIMIT {{limit:UInt32}}
+            SELECT DISTINCT device FROM device_presence WHERE {following}
+            ORDER BY device LIMIT {{limit:UInt32}}
         )
     )"""
     asked = {"org": org, "search": search, "after": after, "limit": limit}

@@ -177,7 +177,8 @@ def _rollup_query(selection: Selection, where: str, order: str = "device, start,
     return f"""
         {WITH} SELECT device, toDateTime64(start, 3, 'UTC') AS ts, key, {FIGURES}
         FROM ({buckets(selection.level, where, by_place=False)})
-        WHERE {of_keys(selection.keys)} AND {kept(selection.level, "start")} AND {NOT_DELETED} ORDER BY {order}
+        WHERE {of_keys(selection.keys)} AND {kept(selection.level, "start")} AND {NOT_DELETED}
+        ORDER BY {order}
     """
 
 

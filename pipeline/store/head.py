@@ -1,8 +1,8 @@
 """Writing a batch exactly once.
 
-A batch is one insert into the head, with its checkpoints among its rows. That makes one part, which ClickHouse
-stores whole or not at all. A writer never repeats an insert. After any failure, it or its successor claims a
-new epoch, which ClickHouse holds against all later writes of the old one.
+A batch is one insert into the head, with its checkpoints among its rows. That makes one part, which
+ClickHouse stores whole or not at all. A writer never repeats an insert. After any failure, it or its
+successor claims a new epoch, which ClickHouse holds against all later writes of the old one.
 """
 
 from collections.abc import Collection, Mapping

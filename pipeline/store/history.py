@@ -1,7 +1,7 @@
 """One page of a device's history, as columns.
 
-These queries do not read the views. The caller knows the device's incarnation and its plan, and the views would
-take longer to look those up, and to plan for a whole fleet, than these take to read the rows.
+These queries do not read the views. The caller knows the device's incarnation and its plan, and the views
+would take longer to look those up, and to plan for a whole fleet, than these take to read the rows.
 """
 
 from typing import NamedTuple

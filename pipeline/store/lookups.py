@@ -1,4 +1,4 @@
-"""What a worker asks the store while it decides a batch. Devices are named by `org`, `device` and `incarnation`."""
+"""What a worker asks the store while it decides a batch. Devices are given in the columns of `DEVICE`."""
 
 import pyarrow as pa
 
@@ -60,7 +60,8 @@ class Lookups:
         return self._store.table(
             f"""
             {WITH} SELECT {DEVICE}, ts,
-                if(held.fingerprint IN (SELECT fingerprint FROM given), held.fingerprint, NULL) AS fingerprint,
+                if(held.fingerprint IN (SELECT fingerprint
+                FROM given), held.fingerprint, NULL) AS fingerprint,
                 max(revision) AS revision, toBool(max(summarised)) AS summarised
             FROM ({records([DEVICE, "ts", "revision", "fingerprint", "summarised"], _AT_GIVEN_TIMES)}) AS held
             GROUP BY ALL
@@ -88,7 +89,8 @@ class Lookups:
             f"""
             {WITH} SELECT row, revision, is_number, hash FROM (
                 SELECT {DEVICE}, ts, key, max(held.revision) AS revision,
-                    toBool(argMax(text = '', held.revision)) AS is_number, argMax({hashed}, held.revision) AS hash
+                    toBool(argMax(text = '', held.revision)) AS is_number, argMax({hashed},
+                    held.revision) AS hash
                 FROM (SELECT *, keys AS number_keys FROM ({held})) AS held {EACH_VALUE}
                 WHERE ({DEVICE}, ts, key) IN (SELECT {DEVICE}, ts, key FROM given) GROUP BY {DEVICE}, ts, key
             ) AS stored JOIN given USING ({DEVICE}, ts, key)

@@ -22,10 +22,8 @@ END_OF_TIME_MS = 2**32 * 1000 - 1000
 def in_range(level: str) -> str:
     """The records, or the whole buckets, that start between the parameters `from` and `to`."""
     width = WIDTHS_MS.get(level, 1)
-    start, end = (
-        f"fromUnixTimestamp64Milli(least(intDiv({{{name}:Int64}} + {width - 1}, {width}) * {width}, {END_OF_TIME_MS}))"
-        for name in ("from", "to")
-    )
+    edges = (f"intDiv({{{name}:Int64}} + {width - 1}, {width}) * {width}" for name in ("from", "to"))
+    start, end = (f"fromUnixTimestamp64Milli(least({edge}, {END_OF_TIME_MS}))" for edge in edges)
     return f"ts >= {start} AND ts < {end}"
 
 

@@ -14,12 +14,16 @@ _RUNNING = """
 """
 
 
+def running_writes(store: Store, comment: str) -> set[str]:
+    return {row["query_id"] for row in store.rows(_RUNNING, {"comment": comment})}
+
+
 def wait_for_writes(store: Store, comment: str, seconds: float) -> None:
-    """A statement reads no table before it is listed here. So one that starts later sees all earlier writes."""
+    """A statement reads no table before it is listed here. So a later one sees all earlier writes."""
     deadline, pause = time.monotonic() + seconds, 0.025
-    earlier = {row["query_id"] for row in store.rows(_RUNNING, {"comment": comment})}
+    earlier = running_writes(store, comment)
     while earlier:
         if time.monotonic() > deadline:
             raise Unavailable("ClickHouse is still running an earlier write")
         time.sleep(pause := min(2 * pause, 0.25))
-        earlier &= {row["query_id"] for row in store.rows(_RUNNING, {"comment": comment})}
+        earlier &= running_writes(store, comment)

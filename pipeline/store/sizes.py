@@ -23,7 +23,8 @@ def level_sizes(store: Store) -> list[LevelSize]:
     sizes = " UNION ALL ".join(
         f"""
         SELECT '{level}' AS level, count() AS rows, (
-            SELECT sum(total_bytes) FROM system.tables WHERE database = currentDatabase() AND name IN ({tables})
+            SELECT sum(total_bytes) FROM system.tables
+            WHERE database = currentDatabase() AND name IN ({tables})
         ) AS bytes, if(rows > 0, toUnixTimestamp64Milli(toDateTime64(min(ts), 3)), NULL) AS oldest
         FROM {rows}
         """

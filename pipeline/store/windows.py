@@ -26,7 +26,8 @@ _SURPLUS = f"""
     INSERT INTO surplus_events {WITH} SELECT * FROM (
         SELECT {DEVICE}, key, arraySlice(arrayReverseSort(groupArrayArray(events)), {MAX_DATA} + 1) AS surplus
         FROM (
-            SELECT *, count() OVER device_rows AS key_lists, sum(length(events)) OVER device_rows AS records FROM (
+            SELECT *, count() OVER device_rows AS key_lists,
+                sum(length(events)) OVER device_rows AS records FROM (
                 SELECT {DEVICE}, keys, groupArray({_EVENT}) AS events FROM recent_records
                 WHERE {COMMITTED} AND keys != '' GROUP BY {DEVICE}, keys
             ) WINDOW device_rows AS (PARTITION BY {DEVICE}) QUALIFY records > {MAX_DATA}

@@ -16,6 +16,7 @@ from pipeline.store import compaction, purges, retention, windows
 from pipeline.store.clickhouse import QueryFailed, Store
 from pipeline.store.compaction.claims import Claim
 from pipeline.store.compaction.schedule import PERIOD_SECONDS, measure_head
+from pipeline.store.running_writes import COMPACTION, running_writes
 from pipeline.worker.services import Services
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,8 @@ class Maintenance:
         head, control = measure_head(self._store), self._services.control
         metrics.head_rows.set(head.rows)
         if not head.due(now_ms(), min(self._period_seconds, PERIOD_SECONDS)) or control.state.homes.hold:
+            return True
+        if running_writes(self._store, COMPACTION):  # Two that kept cutting in on each other would never end.
             return True
         with metrics.compaction_failures.count_exceptions():
             claim = Claim(self._store)

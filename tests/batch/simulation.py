@@ -215,7 +215,7 @@ class Simulation:
             model.take(message, arrival)
         assert self.dead_letters == {each.arrival[1:]: (each.reason, each.records) for each in model.letters}
         for part, (held, wanted) in self._comparable(model).items():
-            assert held == wanted, part
+            assert held == wanted, (part, set(held.items()) ^ set(wanted.items()))
         return model
 
     def _comparable(self, model):

@@ -33,6 +33,15 @@ def test_any_batches_and_restarts_give_what_the_model_does(seed):
     assert min(outcomes[each] for each in ("newer", "late", "duplicate")) > 0
 
 
+def test_a_resend_hides_nothing_from_the_next_record_at_its_timestamp():
+    simulation = Simulation()
+    for sent in ([{"a": 1, "b": 2}], [{"a": 1, "b": 2}, {"a": 1}, {"b": 3}, {"b": 2}, {"a": 1, "b": 2.5}]):
+        simulation.send([message_of("pump", [record_of(simulation.now_ms, values) for values in sent])])
+        simulation.commit()
+    outcomes = simulation.check().outcomes
+    assert (outcomes["duplicate"], outcomes["held already"], outcomes["raw"]) == (1, 1, 4)
+
+
 def test_a_late_reading_after_a_restart_does_not_pass_for_the_latest_value():
     """The first flow reads no latest value, so the stored one is not loaded until after the late reading."""
     simulation = Simulation()

@@ -20,7 +20,8 @@ EXPORTING = "query LIKE '%FORMAT Arrow' || 'Stream%' AND current_database = curr
 # Far more rows than the sockets between ClickHouse and a reader hold, without the time to store them.
 MANY_ROWS = """
     CREATE OR REPLACE VIEW kept_raw AS
-    SELECT 'default' AS org, 'pump' AS device, 0 AS incarnation, toDateTime64(1700000000 + number, 3, 'UTC') AS ts,
+    SELECT 'default' AS org, 'pump' AS device, 0 AS incarnation, toDateTime64(1700000000 + number, 3,
+        'UTC') AS ts,
         0 AS revision, emptyArrayUInt32() AS number_ids, emptyArrayFloat64() AS number_values,
         ['text'] AS other_keys, [concat('"', hex(randomString(1000)), '"')] AS other_values
     FROM numbers(60000)

@@ -39,7 +39,7 @@ def record_of(ts, values):
         elif type(value) is float or (type(value) is int and abs(value) <= 2**53):
             record["numbers"][key] = float(value)
         else:
-            record["json"][key] = json.dumps(value)
+            record["json"][key] = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return record
 
 

@@ -56,7 +56,7 @@ def test_the_first_keys_to_arrive_get_the_last_ids(kafka_server, clickhouse_serv
 
 @pytest.mark.parametrize(
     ("seed", "settings"),
-    [(3, {}), (4, {"batch_messages": 300}), (5, {"batch_messages": 300, "flow_seconds": 0.002})],
+    [(3, {}), (6, {"batch_messages": 300}), (5, {"batch_messages": 300, "flow_seconds": 0.002})],
 )
 def test_random_flows_that_change_within_a_backlog(deployment, seed, settings):
     rng = random.Random(seed)

@@ -161,7 +161,8 @@ def test_hours_keep_what_depends_on_order_whatever_the_arrival(deployment, numbe
         deployment.send(some)
         deployment.compact()
     (row,) = deployment.rows("""
-        SELECT first, first_ms, last, last_ms, integral, increase, counter_first, counter_last FROM hour_rollups FINAL
+        SELECT first, first_ms, last, last_ms, integral, increase, counter_first, counter_last
+        FROM hour_rollups FINAL
     """)
     edges = numbers[0], 1000, numbers[-1], 1000 * len(numbers)
     assert tuple(row.values()) == (*edges, 1000 * sum(numbers[:-1]), increase, *counter)

@@ -21,7 +21,6 @@ class Job(msgspec.Struct, frozen=True):
     batch_rows: int
     clickhouse: str = ""
     """Empty to store nothing."""
-    key_ids: dict[str, int] = {}
 
 
 class Report(msgspec.Struct, frozen=True):

@@ -27,7 +27,7 @@ class Work:
         # Without its logical type a timestamp stays a number, which saves making a datetime.
         schema = json.loads(Path(job.schema_file).read_text(), object_hook=_without_logical_type)
         self._schema = fastavro.parse_schema(schema)
-        self._inserter = Inserter(job.clickhouse, job.key_ids, job.batch_rows) if job.clickhouse else None
+        self._inserter = Inserter(job.clickhouse, job.batch_rows) if job.clickhouse else None
         self._taken: dict[bytes, int] = defaultdict(int)
         self._kept = 0
         self._started = self._cpu_started = 0.0

@@ -61,14 +61,14 @@ class Claim:
             raise
 
     def discard_unfinished(self) -> None:
-        """Only in these tables would a row count twice. The test of the claim makes a late erasure harmless."""
+        """Only in these tables would a row count twice. Testing the claim makes a late erasure harmless."""
         unfinished = f"compaction > {self._state()['compacted']}"
         for table in ("raw_records", "recent_records"):
             if holds(self.store, table, unfinished, {}):
                 erase_and_wait(self.store, table, f"{unfinished} AND {self.holds}", {})
 
     def close_segment(self, *, everything: bool) -> "Work":
-        """Send batches to a new segment, unless the one that was closed last still waits for its compaction."""
+        """Send batches to a new segment, unless the last one that was closed still waits for compaction."""
         state = self._state()
         segment = state["closed"] + (everything or state["closed"] == state["compacted"])
         self.insert("compaction_state (closed)", f"SELECT {segment}")

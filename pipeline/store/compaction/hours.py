@@ -111,7 +111,8 @@ def _series_hours(work: Work, moving: str, in_slice: str, dense: str) -> str:
         FROM (
             SELECT {DEVICE}, {unmarked("listed")} AS key, hour,
                 groupArrayArray(record_times) AS times,
-                groupArrayArray(if(key = listed, column, arrayMap(number -> nan, column)) AS counted) AS numbers,
+                groupArrayArray(if(key = listed, column, arrayMap(number -> nan,
+                column)) AS counted) AS numbers,
                 groupArrayArrayIf(record_times, dense) AS dense_times,
                 groupArrayArrayIf(counted, dense) AS dense_numbers
             FROM (
@@ -121,7 +122,8 @@ def _series_hours(work: Work, moving: str, in_slice: str, dense: str) -> str:
                 FROM (
                     SELECT {columns}, toBool({dense}) AS dense FROM {moving}
                     UNION ALL
-                    SELECT {columns}, dense FROM raw_records WHERE {COMMITTED} AND {in_slice} AND NOT summarised
+                    SELECT {columns}, dense FROM raw_records
+                    WHERE {COMMITTED} AND {in_slice} AND NOT summarised
                 ) GROUP BY {DEVICE}, hour, key_list, dense, {piece}
             ) ARRAY JOIN {keys_of("key_list")} AS listed, columns AS column
             GROUP BY {DEVICE}, key, hour

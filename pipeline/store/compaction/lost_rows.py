@@ -1,7 +1,7 @@
 """Keep an hour from being worked out from raw rows of which some have expired.
 
-Workers refuse a reading for such an hour. But rows can also expire while an accepted reading waits in the head,
-if no worker runs for days. The stored hour then stands in for all its earlier rows.
+Workers refuse a reading for such an hour. But rows can also expire while an accepted reading waits in the
+head, if no worker runs for days. The stored hour then stands in for all its earlier rows.
 """
 
 from pipeline.store.compaction.claims import Work

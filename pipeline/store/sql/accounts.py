@@ -18,7 +18,8 @@ def usage(where: str = "1", in_head: str = "1") -> str:
             SELECT org, day, max(counts.segment) AS segment, maxIf(counts.segment, stored) AS maxed,
                 groupArrayIf(counts.segment, NOT stored) AS new, {totals}
             FROM (
-                SELECT org, toDate(arrived_at) AS day, segment, sum(JSONExtractUInt(note, 'messages')) AS messages,
+                SELECT org, toDate(arrived_at) AS day, segment, sum(JSONExtractUInt(note,
+                    'messages')) AS messages,
                     sum(JSONExtractUInt(note, 'data_points')) AS data_points, false AS stored
                 FROM head WHERE kind = 'usage' AND {NEW} AND {where} AND {in_head} GROUP BY org, day, segment
                 UNION ALL
@@ -31,8 +32,10 @@ def usage(where: str = "1", in_head: str = "1") -> str:
 def new_dead_letters(where: str) -> str:
     return f"""
         SELECT {DEVICE}, arrived_at, toUInt16(JSONExtractUInt(note, 'partition')) AS partition,
-            JSONExtractInt(note, 'offset') AS offset, toLowCardinality(JSONExtractString(note, 'reason')) AS reason,
-            JSONExtractString(note, 'detail') AS detail, JSONExtract(note, 'records', 'Array(UInt16)') AS records,
+            JSONExtractInt(note, 'offset') AS offset, toLowCardinality(JSONExtractString(note,
+            'reason')) AS reason,
+            JSONExtractString(note, 'detail') AS detail, JSONExtract(note, 'records',
+            'Array(UInt16)') AS records,
             JSONExtractInt(note, 'letter_offset') AS letter_offset, ts AS written_at, batch
         FROM head WHERE kind = 'dead_letter' AND {NEW} AND {where}
     """
@@ -51,7 +54,8 @@ def dead_letters() -> str:
 
 def new_receipts(where: str) -> str:
     return f"""
-        SELECT JSONExtractUInt(note, 'receipt') AS receipt, batch, partition, note, toDateTime(ts) AS written_at
+        SELECT JSONExtractUInt(note, 'receipt') AS receipt, batch, partition, note,
+            toDateTime(ts) AS written_at
         FROM head WHERE kind = 'receipt' AND {NEW} AND {where}
     """
 

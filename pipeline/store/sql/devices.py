@@ -1,4 +1,4 @@
-"""Latest values, attributes and presence. Each is the best of its candidates, so seeing one twice is harmless.
+"""Latest values, attributes and presence. Each is the best of its candidates, so a repeat is harmless.
 
 The `new_` functions give the head's candidates in the columns of their table, for reads and for compaction.
 """

@@ -1,4 +1,4 @@
-"""Each organisation's retention, looked up with `transform`, which unlike a join lets filters reach the index."""
+"""Each organisation's retention. Unlike a join, `transform` leaves filters free to reach the index."""
 
 from pipeline.store.levels import FOR_EVER_DAYS, MINUTE_DAYS, RAW_DAYS
 

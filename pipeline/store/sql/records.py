@@ -69,4 +69,5 @@ def numbers(where: str = "1", *, in_raw: str = "1", by_place: bool) -> str:
         SELECT {", ".join(common)}, toLowCardinality(name) AS key, value
         FROM ({records(common + arrays, where, in_raw=in_raw)}) ARRAY JOIN keys AS name, numbers AS value
     """)
-    return f"SELECT {DEVICE}, ts, age, key, value FROM ({' UNION ALL '.join(branches)}) WHERE {COUNTS} AND {counts}"
+    every = " UNION ALL ".join(branches)
+    return f"SELECT {DEVICE}, ts, age, key, value FROM ({every}) WHERE {COUNTS} AND {counts}"

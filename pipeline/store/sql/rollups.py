@@ -1,7 +1,7 @@
 """Each series' minutes, hours and days: those that are stored, and those that are pending.
 
 A bucket is pending while it is open, or while the head has a late reading for it. Its stored row is then
-ignored, and it is worked out from the level below. That is why a compaction may replace such rows at any time.
+ignored, and it is worked out from the level below. So a compaction may replace such rows at any time.
 """
 
 from pipeline.store.sql.records import numbers
@@ -25,7 +25,8 @@ def buckets(level: str, where: str = "1", *, by_place: bool) -> str:
         parts = f"{known} UNION ALL {_stored('partial_hours', f'{where} AND {pending}')}"
         return f"{merged(parts, 'toStartOfHour(parts.start)')} UNION ALL {settled}"
     hours = f"""
-        SELECT * FROM ({buckets("hour", where, by_place=by_place)}) WHERE {_pending("toStartOfDay", where, "start")}
+        SELECT * FROM ({buckets("hour", where, by_place=by_place)})
+        WHERE {_pending("toStartOfDay", where, "start")}
     """
     return f"{merged(hours, 'toStartOfDay(parts.start)')} UNION ALL {settled}"
 
@@ -46,7 +47,8 @@ FIGURES = "total AS sum, points AS count, low AS min, high AS max, last, total /
 
 def _pending(start_of: str, where: str, time: str = "ts") -> str:
     late = f"""
-        SELECT {DEVICE}, {start_of}(ts) FROM head WHERE kind = 'reading' AND {NEW} AND ts < {OPEN_FROM} AND {where}
+        SELECT {DEVICE}, {start_of}(ts) FROM head
+        WHERE kind = 'reading' AND {NEW} AND ts < {OPEN_FROM} AND {where}
     """
     return f"({time} >= {start_of}({OPEN_FROM}) OR ({DEVICE}, {start_of}({time})) IN ({late}))"
 

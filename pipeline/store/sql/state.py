@@ -1,8 +1,8 @@
 """Which rows are still the head's, and which have been compacted.
 
 A query reads this once. ClickHouse fixes a table's parts when it meets its name, so each query names the head
-first, then this state, then the other tables. It therefore finds every row on one side or the other, even while
-a compaction moves it.
+first, then this state, then the other tables. It therefore finds every row on one side or the other, even
+while a compaction moves it.
 """
 
 from pipeline.store.sql.plans import PLANS
