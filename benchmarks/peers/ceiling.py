@@ -19,9 +19,9 @@ def ready_made(readings: pl.DataFrame, settings: Settings) -> Iterator[bytes]:
             "ts",
             fingerprint=pl.struct("sender", "ts").hash(),
             is_recent=True,
-            number_keys=pl.lit(ingest.key_list(numbers)),
+            encoded_number_keys=pl.lit(ingest.key_list(numbers)),
             numbers=pl.concat_list(pl.col("numbers").struct.field(numbers)),
-            other_keys=pl.lit(ingest.key_list(texts)),
+            encoded_other_keys=pl.lit(ingest.key_list(texts)),
             other_values=pl.concat_list(
                 pl.format('"{}"', pl.col("texts").struct.field(key)) for key in texts
             ),

@@ -18,7 +18,7 @@ from pipeline.messages.fingerprint import number_bits, text_hashes
 from pipeline.messages.records import Records
 from pipeline.store.head import REPLACED, head_rows
 
-_POINT_BYTES = 200.0
+_POINT_BYTES = 200
 _SERIES = ["moment", "key"]
 """A series at a timestamp. A `moment` names a device and a timestamp by the first new record there."""
 
@@ -51,7 +51,7 @@ def moments_of(admitted: Admitted, known: Known, budget: Budget) -> Moments:
     moment[order] = order[starts][np.cumsum(starts) - 1]
     shared[moment[known.twin != known.twin[moment]]] = True
     if (shared := shared[moment] & ~known.stored_before).any():
-        budget.reserve(records.message[shared], _POINT_BYTES * records.counts()[shared])
+        budget.reserve(records.message[shared], (_POINT_BYTES * records.counts()[shared]).astype(np.float64))
     return Moments(moment, shared)
 
 

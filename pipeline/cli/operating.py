@@ -61,5 +61,5 @@ def analyst_role(org: Org = "default") -> None:
     store = Store(Settings.load())
     require_current(store)
     ControlState.of(load_control_records(store)).org(org)
-    for statement in analysts.analyst_role(store.database, org):
+    for statement in analysts.analyst_role(store, org):
         print(f"{statement};")

@@ -31,7 +31,7 @@ _REPEATING_TEXT = pa.dictionary(pa.int32(), pa.string()), "LowCardinality(String
 _COLUMNS = {
     "partition": (pa.uint16(), "UInt16"),
     "kind": (pa.int8(), "Int8"),
-    "org": _REPEATING_TEXT,
+    "org": (pa.string(), "String"),
     "device": (pa.string(), "String"),
     "incarnation": (pa.uint32(), "UInt32"),
     "ts": _MILLISECONDS,

@@ -111,7 +111,7 @@ class Lookups:
         known = [
             DEVICE,
             "toStartOfHour(ts) AS hour",
-            "-toInt64(countSubstrings(number_keys, '\\n')) AS numbers",
+            "-toInt64(countSubstrings(encoded_number_keys, '\\n')) AS numbers",
         ]
         bounds = _range_of(hours)
         rows = self._store.table(

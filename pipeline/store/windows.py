@@ -20,7 +20,7 @@ _RECORDS_AT_ONCE = 16  # Each can hold megabytes of other keys' texts.
 _QUICKLY_READ_BYTES = 32 << 20
 
 _EVENT = "bitShiftLeft(toUInt64(toUnixTimestamp64Milli(ts)), 21) + least(revision, 2097151)"
-_EVENTS_IN_ROW = "countSubstrings(keys, '\\n') - countSubstrings(keys, '\\t')"
+_EVENTS_IN_ROW = "countSubstrings(encoded_keys, '\\n') - countSubstrings(encoded_keys, '\\t')"
 # Where all of a device's records have the same keys, its series are alike, and one stands for all.
 _SURPLUS = f"""
     INSERT INTO surplus_events {WITH} SELECT * FROM (
@@ -28,10 +28,10 @@ _SURPLUS = f"""
         FROM (
             SELECT *, count() OVER device_rows AS key_lists,
                 sum(length(events)) OVER device_rows AS records FROM (
-                SELECT {DEVICE}, keys, groupArray({_EVENT}) AS events FROM recent_records
-                WHERE {COMMITTED} AND keys != '' GROUP BY {DEVICE}, keys
+                SELECT {DEVICE}, encoded_keys, groupArray({_EVENT}) AS events FROM recent_records
+                WHERE {COMMITTED} AND encoded_keys != '' GROUP BY {DEVICE}, encoded_keys
             ) WINDOW device_rows AS (PARTITION BY {DEVICE}) QUALIFY records > {MAX_DATA}
-        ) ARRAY JOIN if(key_lists = 1, [''], arrayFilter(key -> {COUNTS}, {keys_of("keys")})) AS key
+        ) ARRAY JOIN if(key_lists = 1, [''], arrayFilter(key -> {COUNTS}, {keys_of("encoded_keys")})) AS key
         GROUP BY {DEVICE}, key
     ) WHERE notEmpty(surplus) AND {NEVER_DELETED}
 """
@@ -96,10 +96,13 @@ def trim(store: Store, now_ms: int) -> int:
     store.execute(_SURPLUS, **SETTINGS)
     event, before = f"{DEVICE}, {_EVENT}", _events(store, "1")
     of_one_key = f"({event}, listed) IN (SELECT {DEVICE}, event, key {_SURPLUS_EVENTS} WHERE key != '')"
-    for chosen, keys in (("key = ''", "''"), ("key != ''", _without_empty(marked("keys", of_one_key)))):
+    for chosen, keys in (
+        ("key = ''", "''"),
+        ("key != ''", _without_empty(marked("encoded_keys", of_one_key))),
+    ):
         if holds(store, "surplus_events", chosen, {}):
-            surplus = f"keys != '' AND ({event}) IN (SELECT {DEVICE}, event {_SURPLUS_EVENTS} WHERE {chosen})"
-            change_and_wait(store, "recent_records", f"UPDATE keys = {keys}", surplus, {})
+            surplus = f"({event}) IN (SELECT {DEVICE}, event {_SURPLUS_EVENTS} WHERE {chosen})"
+            change_and_wait(store, "recent_records", f"UPDATE encoded_keys = {keys}", surplus, {})
     store.execute("TRUNCATE TABLE surplus_events")
     _drop_empty_partitions(store)
     return max(before - _events(store, "1"), 0)
@@ -108,9 +111,9 @@ def trim(store: Store, now_ms: int) -> int:
 def collect(store: Store, now_ms: int) -> int:
     """Erase the events that are older than forgetTime, and return how many went."""
     seconds = _number(store, "SELECT argMax(forget_seconds, set_at) FROM window_limits")
-    expired = f"keys != '' AND ts < fromUnixTimestamp64Milli({max(now_ms - seconds * SECOND_MS, 0)})"
+    expired = f"encoded_keys != '' AND ts < fromUnixTimestamp64Milli({max(now_ms - seconds * SECOND_MS, 0)})"
     if events := _events(store, expired):
-        change_and_wait(store, "recent_records", "UPDATE keys = ''", expired, {})
+        change_and_wait(store, "recent_records", "UPDATE encoded_keys = ''", expired, {})
         _drop_empty_partitions(store)
     return events
 
@@ -122,7 +125,7 @@ def _without_empty(key_list: str) -> str:
 
 def _drop_empty_partitions(store: Store) -> None:
     compacted = _number(store, f"{WITH} SELECT {COMPACTED}")
-    in_use = "SELECT DISTINCT toString(compaction) FROM recent_records WHERE keys != ''"
+    in_use = "SELECT DISTINCT toString(compaction) FROM recent_records WHERE encoded_keys != ''"
     drop_partitions(
         store, "recent_records", f"toUInt64OrNull(partition) <= {compacted} AND partition NOT IN ({in_use})"
     )

@@ -1,12 +1,15 @@
 -- The tables of format 2. docs/storage.md explains them.
 -- A device is named by `org`, `device` and `incarnation`, which is the number of times that it has been deleted.
 -- In a list of keys, each key ends with a newline. A tab before a key marks a value that no longer counts.
+-- ClickHouse runs a function on a LowCardinality column's whole dictionary, whatever the row policy, and an error
+-- can then quote another organisation's entry. So no name is of that type, and views read the `encoded_` lists of
+-- keys only through their aliases, which are all that analysts may read.
 
 -- What the control log has decided: organisations, key ids, flows, profiles, deletions and owners.
 -- One table, so that all the records of one event are stored together or not at all.
 CREATE TABLE IF NOT EXISTS control_records (
     kind LowCardinality(String),
-    org LowCardinality(String),
+    org String,
     name String,
     number UInt64,
     body String,
@@ -20,7 +23,7 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, index_granularity = 1
 CREATE TABLE IF NOT EXISTS credentials (
     digest String COMMENT 'The SHA-256 of the secret, in hexadecimal',
     id String,
-    org LowCardinality(String),
+    org String,
     scope LowCardinality(String),
     device String,
     incarnation UInt32,
@@ -41,7 +44,7 @@ CREATE TABLE IF NOT EXISTS head (
         'reading' = 1, 'replaced' = 2, 'attributes' = 3, 'seen' = 4,
         'usage' = 5, 'dead_letter' = 6, 'receipt' = 7, 'checkpoint' = 8
     ),
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
     ts DateTime64(3, 'UTC'),
@@ -52,16 +55,27 @@ CREATE TABLE IF NOT EXISTS head (
     moves_latest Enum8('no' = 0, 'perhaps' = 1, 'yes' = 2),
     is_recent Bool,
     fingerprint UInt64,
-    number_keys LowCardinality(String),
+    encoded_number_keys LowCardinality(String),
     number_1 Float64, number_2 Float64, number_3 Float64, number_4 Float64,
     number_5 Float64, number_6 Float64, number_7 Float64, number_8 Float64,
     more_numbers Array(Float64),
-    other_keys LowCardinality(String),
+    encoded_other_keys LowCardinality(String),
     other_values Array(String) COMMENT 'JSON text',
     note String COMMENT 'JSON, for the kinds that hold no values',
+    number_keys String ALIAS encoded_number_keys,
+    other_keys String ALIAS encoded_other_keys,
+    key_1 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 1), '\n', -1),
+    key_2 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 2), '\n', -1),
+    key_3 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 3), '\n', -1),
+    key_4 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 4), '\n', -1),
+    key_5 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 5), '\n', -1),
+    key_6 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 6), '\n', -1),
+    key_7 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 7), '\n', -1),
+    key_8 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 8), '\n', -1),
+    key_9 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 9), '\n', -1),
     INDEX by_time ts TYPE minmax GRANULARITY 1,
     INDEX by_batch batch TYPE minmax GRANULARITY 1024,
-    INDEX by_keys number_keys TYPE set(256) GRANULARITY 64
+    INDEX by_keys encoded_number_keys TYPE set(256) GRANULARITY 64
 ) ENGINE = MergeTree
 PARTITION BY segment
 ORDER BY (kind, org, device, incarnation, ts)
@@ -87,7 +101,7 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
 CREATE TABLE IF NOT EXISTS touched_hours (
     claim UInt64,
     slice UInt32,
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
     hour DateTime('UTC'),
@@ -103,25 +117,36 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
 -- Records that come very late share the partition of the day on which they are stored, so that a compaction
 -- writes to few partitions whatever it is sent.
 CREATE TABLE IF NOT EXISTS raw_records (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
     ts DateTime64(3, 'UTC') CODEC(Delta, ZSTD(1)),
     revision UInt32,
     age Enum8('raw' = 0, 'old' = 1, 'expired' = 2),
     fingerprint_rest UInt64 COMMENT 'The fingerprint, less the part that follows from the numbers',
-    number_keys LowCardinality(String),
+    encoded_number_keys LowCardinality(String),
     number_1 Float64, number_2 Float64, number_3 Float64, number_4 Float64,
     number_5 Float64, number_6 Float64, number_7 Float64, number_8 Float64,
     more_numbers Array(Float64),
-    other_keys LowCardinality(String),
+    encoded_other_keys LowCardinality(String),
     other_values Array(String),
     dense Bool COMMENT 'Whether minute_rollups counts its numbers',
     summarised Bool COMMENT 'Whether partial_hours counts its numbers',
     compaction UInt32,
     stored_on Date COMMENT 'Set only for a record that came late by 90 days, or too late for its plan',
     kept_days UInt16 DEFAULT 90,
-    INDEX by_keys number_keys TYPE set(256) GRANULARITY 64,
+    number_keys String ALIAS encoded_number_keys,
+    other_keys String ALIAS encoded_other_keys,
+    key_1 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 1), '\n', -1),
+    key_2 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 2), '\n', -1),
+    key_3 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 3), '\n', -1),
+    key_4 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 4), '\n', -1),
+    key_5 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 5), '\n', -1),
+    key_6 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 6), '\n', -1),
+    key_7 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 7), '\n', -1),
+    key_8 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 8), '\n', -1),
+    key_9 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 9), '\n', -1),
+    INDEX by_keys encoded_number_keys TYPE set(256) GRANULARITY 64,
     INDEX by_density (dense, ts) TYPE minmax GRANULARITY 1
 ) ENGINE = MergeTree
 PARTITION BY greatest(toDate(ts), stored_on)
@@ -132,10 +157,10 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
 
 -- Only for devices that send many times a minute. Reads work the other minutes out from raw rows.
 CREATE TABLE IF NOT EXISTS minute_rollups (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
-    key LowCardinality(String),
+    key String,
     ts DateTime('UTC') CODEC(Delta, ZSTD(1)),
     total Float64,
     points UInt64 COMMENT '0 where corrections have left the bucket no number',
@@ -155,10 +180,10 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
 -- By the quarter, since a read pays for each part, and a year of hours is the longest that is common.
 -- The columns that depend on the order of readings are NaN where some of an hour's readings were not at hand.
 CREATE TABLE IF NOT EXISTS hour_rollups (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
-    key LowCardinality(String),
+    key String,
     ts DateTime('UTC') CODEC(Delta, ZSTD(1)),
     total Float64,
     points UInt64,
@@ -188,10 +213,10 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
 
 -- Stands in for those numbers of an hour that raw rows no longer have, when the hour is worked out again.
 CREATE TABLE IF NOT EXISTS partial_hours (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
-    key LowCardinality(String),
+    key String,
     ts DateTime('UTC'),
     total Float64,
     points UInt64,
@@ -208,10 +233,10 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
     default_compression_codec = 'ZSTD(1)';
 
 CREATE TABLE IF NOT EXISTS day_rollups (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
-    key LowCardinality(String),
+    key String,
     ts DateTime('UTC') CODEC(Delta, ZSTD(1)),
     total Float64,
     points UInt64,
@@ -230,10 +255,10 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
 
 -- In `latest_values` and `attribute_values`, `text` is the JSON text of a value that is no number, or empty.
 CREATE TABLE IF NOT EXISTS latest_values (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
-    key LowCardinality(String),
+    key String,
     rank UInt64 COMMENT 'The timestamp, shifted left by 21 bits, then the earlier arrival',
     value Float64,
     text String,
@@ -246,10 +271,10 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
     default_compression_codec = 'LZ4';
 
 CREATE TABLE IF NOT EXISTS attribute_values (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
-    key LowCardinality(String),
+    key String,
     rank UInt256 COMMENT 'The arrival, then the batch, then the place in it',
     ts DateTime64(3, 'UTC'),
     value Float64,
@@ -260,7 +285,7 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
     default_compression_codec = 'LZ4';
 
 CREATE TABLE IF NOT EXISTS device_presence (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
     last_seen DateTime64(3, 'UTC'),
@@ -271,7 +296,7 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
     default_compression_codec = 'LZ4';
 
 CREATE TABLE IF NOT EXISTS usage_counts (
-    org LowCardinality(String),
+    org String,
     day Date,
     segment UInt32 COMMENT 'The last that is counted here',
     messages UInt64,
@@ -282,7 +307,7 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
 
 -- The index of the dead-letter topic. A replay replaces a letter's row: with no reason, if it succeeded.
 CREATE TABLE IF NOT EXISTS dead_letter_index (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
     arrived_at DateTime64(3, 'UTC'),
@@ -336,14 +361,15 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
 -- An event is erased by marking its key, and a partition is dropped when it has no event left.
 CREATE TABLE IF NOT EXISTS recent_records (
     compaction UInt32,
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
     ts DateTime64(3, 'UTC'),
     revision UInt32,
-    keys LowCardinality(String) COMMENT 'Those of the numbers, then those of the texts',
+    encoded_keys LowCardinality(String) COMMENT 'Those of the numbers, then those of the texts',
     numbers Array(Float64),
-    texts Array(String) COMMENT 'JSON text'
+    texts Array(String) COMMENT 'JSON text',
+    keys String ALIAS encoded_keys
 ) ENGINE = MergeTree
 PARTITION BY compaction
 ORDER BY (org, device, incarnation, ts)
@@ -352,7 +378,7 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 
 
 -- The events that the trim which is under way will erase. An empty key stands for all of a record's keys.
 CREATE TABLE IF NOT EXISTS surplus_events (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
     key String,

@@ -3,10 +3,10 @@
 
 -- All of a series' numbers in one hour, in order of time. A number that a correction has replaced is NaN.
 CREATE TABLE IF NOT EXISTS series_hours (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
-    key LowCardinality(String),
+    key String,
     hour DateTime('UTC'),
     all_times Array(UInt32) COMMENT 'Milliseconds from the start of the hour',
     all_numbers Array(Float64),
@@ -71,10 +71,10 @@ FROM series_hours;
 
 -- All of a series' hours in one day that have numbers.
 CREATE TABLE IF NOT EXISTS series_days (
-    org LowCardinality(String),
+    org String,
     device String,
     incarnation UInt32,
-    key LowCardinality(String),
+    key String,
     day DateTime('UTC'),
     totals Array(Float64),
     counts Array(UInt64),

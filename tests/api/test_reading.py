@@ -53,13 +53,13 @@ def history(api, path, start, **query):
 
 
 def rolled_up(readings, bucket_of):
-    held = defaultdict(lambda: defaultdict(list))
+    held = defaultdict(lambda: defaultdict(dict))
     for reading in readings:
         for key, value in reading["values"].items():
-            held[bucket_of(reading["ts"])][key].append((reading["ts"], value))
+            held[bucket_of(reading["ts"])][key][reading["ts"]] = value
 
     def figures(points):
-        values, last = [value for _, value in points], max(points, key=lambda point: point[0])[1]
+        values, last = list(points.values()), points[max(points)]
         total, count = sum(values), len(values)
         return {
             "sum": total,
@@ -233,7 +233,8 @@ def test_dead_letters_are_paged_filtered_and_counted(api, stack):
 def test_a_range_may_reach_far_past_the_calendar(api, recent, query):
     rows = history(api, RECENT, -(10**30), to=10**30, key="a", **query)
     counts = [1 if query.get("resolution") == "raw" else row["values"]["a"]["count"] for row in rows]
-    assert sum(counts) == sum("a" in each["values"] for each in recent)
+    times = [each["ts"] for each in recent if "a" in each["values"]]
+    assert sum(counts) == len(times if query.get("resolution") == "raw" else set(times))
     assert history(api, RECENT, 10**30, **query) == history(api, RECENT, -(10**30), to=-1, **query) == []
 
 

@@ -156,11 +156,12 @@ def test_in_a_spreadsheet_text_stays_text_and_numbers_stay_numbers(api):
 def test_rollups_are_the_same_in_every_format(api, sent, level, span):
     buckets = {}
     for record in sent:
-        buckets.setdefault((record["device"], record["ts"] // span * span), []).append(record)
+        buckets.setdefault((record["device"], record["ts"] // span * span), {})[record["ts"]] = record[
+            "values"
+        ]["n"]
     expected = []
-    for (device, ts), records in buckets.items():
-        numbers = [record["values"]["n"] for record in records]
-        last = max(records, key=lambda record: record["ts"])["values"]["n"]
+    for (device, ts), by_time in buckets.items():
+        numbers, last = list(by_time.values()), by_time[max(by_time)]
         figures = {"sum": sum(numbers), "count": len(numbers), "min": min(numbers), "max": max(numbers)}
         figures |= {"last": last, "avg": sum(numbers) / len(numbers)}
         expected.append({"device": device, "ts": ts, "key": "n"} | figures)

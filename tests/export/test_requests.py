@@ -12,26 +12,30 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from pipeline.clock import now_ms
 from tests.support.api import client_of, new_key, new_org
 from tests.support.deployment import Deployment, eventually
 
 ORG, PUMP = "/orgs/default/history", "/orgs/default/devices/pump/history"
 EXPORTING = "query LIKE '%FORMAT Arrow' || 'Stream%' AND current_database = currentDatabase()"
-# Far more rows than the sockets between ClickHouse and a reader hold, without the time to store them.
-MANY_ROWS = """
-    CREATE OR REPLACE VIEW kept_raw AS
-    SELECT 'default' AS org, 'pump' AS device, 0 AS incarnation, toDateTime64(1700000000 + number, 3,
-        'UTC') AS ts,
-        0 AS revision, emptyArrayUInt32() AS number_ids, emptyArrayFloat64() AS number_values,
-        ['text'] AS other_keys, [concat('"', hex(randomString(1000)), '"')] AS other_values
-    FROM numbers(60000)
-"""
+START_SECONDS = now_ms() // 1000 - 86_400
+
+
+def fill(stack, orgs=("default",), count=60_000, text="hex(randomString(1000))"):
+    """By default, far more than the sockets between ClickHouse and a reader hold."""
+    stack.store.execute("TRUNCATE TABLE raw_records")
+    stack.store.execute(f"""
+        INSERT INTO raw_records (org, device, ts, encoded_other_keys, other_values)
+        SELECT arrayJoin({list(orgs)}), 'pump', {START_SECONDS} + number, 'text\\n', [concat('"', {text},
+            '"')]
+        FROM numbers({count})
+    """)
 
 
 @pytest.fixture(scope="module")
 def stack(kafka_server, clickhouse_server, tmp_path_factory):
     with Deployment(kafka_server, clickhouse_server, tmp_path_factory.mktemp("stack")) as deployment:
-        deployment.store.execute(MANY_ROWS)
+        fill(deployment)
         yield deployment
 
 
@@ -117,16 +121,15 @@ def test_a_file_of_many_batches_is_whole(api):
     file = pq.ParquetFile(io.BytesIO(api.get(ORG, params={"format": "parquet"}).content))
     assert file.num_row_groups > 1
     seconds = file.read()["ts"].cast(pa.int64()).to_numpy() // 1000
-    assert seconds.tolist() == list(range(1700000000, 1700060000))
+    assert seconds.tolist() == list(range(START_SECONDS, START_SECONDS + 60_000))
 
 
 def test_wide_rows_are_read_in_batches_of_bounded_size(stack, api):
-    wide = MANY_ROWS.replace("hex(randomString(1000))", "repeat(toString(number % 10), 500000)")
-    stack.store.execute(wide.replace("numbers(60000)", "numbers(80)"))
+    fill(stack, count=80, text="repeat(toString(number % 10), 500000)")
     try:
         file = pq.ParquetFile(io.BytesIO(api.get(ORG, params={"format": "parquet"}).content))
     finally:
-        stack.store.execute(MANY_ROWS)
+        fill(stack)
     rows = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
     assert (sum(rows), max(rows) * 500_000 < 17 << 20) == (80, True), rows
 
@@ -139,7 +142,7 @@ def test_a_reader_that_leaves_ends_its_query(stack, api):
 
 def test_exports_past_an_organisations_share_are_refused_until_one_ends(stack, api):
     orgs = ["default", *(new_org(api) for _ in range(4))]
-    stack.store.execute(MANY_ROWS.replace("'default' AS org", f"arrayJoin({orgs}) AS org"))
+    fill(stack, orgs)
     paths = [f"/orgs/{org}/history" for org in orgs]
 
     def refusal(path):
@@ -148,7 +151,7 @@ def test_exports_past_an_organisations_share_are_refused_until_one_ends(stack, a
         return answer.json()["error"]["message"]
 
     with ExitStack() as readers:
-        readers.callback(stack.store.execute, MANY_ROWS)
+        readers.callback(fill, stack)
         for org, path, share in zip(orgs, paths, (4, 2, 1, 1, 0), strict=True):
             for _ in range(share):
                 assert readers.enter_context(api.stream("GET", path)).status_code == 200

@@ -107,7 +107,7 @@ def test_a_trim_drops_the_partitions_that_it_has_emptied(table):
 
 
 @pytest.mark.parametrize(
-    "statement", ["INSERT INTO surplus_events", "UPDATE keys = ''", "UPDATE keys = replace"]
+    "statement", ["INSERT INTO surplus_events", "encoded_keys = ''", "encoded_keys = replace"]
 )
 def test_a_trim_that_dies_loses_nothing_and_the_next_one_finishes(table, statement, monkeypatch):
     execute = table.store.execute

@@ -20,7 +20,9 @@ def plant(deployment, org, ages=AGES):
     """Readings a minute more than so many days old, at every level, as if that time had passed."""
     deployment.compact()  # Closes the hours before this one.
     ts, of_ages = "now() - 60 - 86400 * age", "FROM (SELECT arrayJoin({ages:Array(UInt32)}) AS age)"
-    rows = {"raw_records (org, device, ts, number_keys, number_1, dense)": f"{ts}, 'flow\\n', age, true"}
+    rows = {
+        "raw_records (org, device, ts, encoded_number_keys, number_1, dense)": f"{ts}, 'flow\\n', age, true"
+    }
     for level in ("minute", "hour", "day"):
         start = f"toStartOf{level.title()}({ts})"
         rows[f"{TABLES[level]} (org, device, ts, key, high, points)"] = f"{start}, 'flow', age, 1"

@@ -18,6 +18,8 @@ from tests.support.deployment import Deployment, eventually
 FLOW = "steps: [save_telemetry]  # hidden"
 OTHER, OTHER_DAYS = "hidden-org", 17_771
 """No query of the analyst's names these, so no answer may."""
+LISTING = ("head", "raw_records", "recent_records")
+"""The tables with lists of keys, of which an analyst may read only some columns."""
 # Those that can say anything about a database. Here no grant is needed to read them, unlike on a server.
 SYSTEM_TABLES = """
     SELECT DISTINCT concat(database, '.', table) AS name FROM system.columns
@@ -31,12 +33,18 @@ FAILING = [
     for table, columns in {
         "control_records FINAL": ("org", "name", "body"),
         "raw_records": ("org", "device", "number_keys"),
-        "head": ("org", "device", "number_keys"),
+        "head": ("org", "device", "number_keys", "key_1", "encoded_number_keys"),
+        "hour_rollups": ("org", "key"),
+        "recent_records": ("keys",),
+        "readings": ("org", "key"),
+        "latest": ("key",),
     }.items()
     for column in columns
     for clause in ("PREWHERE", "WHERE")
     for condition in (
         f"toInt8(if(match({column}, 'hid{{2}}en'), {column}, '1'))",
+        # Its error quotes the number, which is what the test looks for.
+        f"notEmpty(repeat('a', match({column}, 'hid{{2}}en') * {10**9}))",
         f"CAST({column} AS Enum('acme', 'own-pump')) > 'acme'",
     )
     for settings in ("max_threads = 1", "short_circuit_function_evaluation = 'disable'")
@@ -58,8 +66,10 @@ def as_user(statements, database):
     grants = [found[1] for each in statements if (found := re.match(r"(GRANT .*) TO ", each))]
     policies = re.findall(r"POLICY .* ON \S+\.(\w+) FOR SELECT USING (.*) TO ", "\n".join(statements))
     filters = "".join(f"<{table}><filter>{escape(rule)}</filter></{table}>" for table, rule in policies)
+    ((setting, value),) = re.findall(r"SETTINGS (\w+) = '(\w+)' CONST", "\n".join(statements))
+    profile = f"<{setting}>{value}</{setting}><constraints><{setting}><const/></{setting}></constraints>"
     return f"""
-        <clickhouse><profiles><default/></profiles><users><default>
+        <clickhouse><profiles><default>{profile}</default></profiles><users><default>
             <password/><profile>default</profile><networks><ip>127.0.0.1</ip></networks>
             <grants>{"".join(f"<query>{grant}</query>" for grant in grants)}</grants>
             <databases><{database}>{filters}</{database}></databases>
@@ -94,10 +104,15 @@ def seen(kafka_server, tmp_path_factory):
             *(f"EXPLAIN indexes = 1, actions = 1 SELECT * FROM {view}" for view in VIEWS),
             *FAILING,
         ]
+        columns = deployment.rows("SELECT table, name FROM system.columns WHERE database = currentDatabase()")
+        described += [
+            f"SELECT {row['name']} FROM {row['table']}" for row in columns if row["table"] in LISTING
+        ]
         queries = {name: f"SELECT * FROM {name}" for name in names} | {each: each for each in described}
         queries |= {
             "probe": "SELECT count() FROM raw_records PREWHERE NOT throwIf(org != 'acme')",
             "index": f"SELECT * FROM mergeTreeIndex({database}, raw_records)",
+            "encoded": "SELECT encoded_number_keys FROM raw_records",
             "insert": "INSERT INTO control_records (kind, org) SELECT 'org', 'acme'",
             "delete": "ALTER TABLE raw_records DELETE WHERE 1",
         }
@@ -121,7 +136,10 @@ def test_every_view_shows_all_of_the_organisation(seen):
 
 def test_no_table_definition_or_error_shows_another_organisation_its_plan_or_a_flow(seen):
     answers, _ = seen
-    secret = re.compile(rf"hidden-(org|pump|flow|state|text|model|profile|gone)|# hidden|\b{OTHER_DAYS}\b")
+    secret = re.compile(
+        r"hidden-(org|pump|flow|state|text|model|profile|gone)|# hidden"
+        rf"|repeat \(1000000000\)|\b{OTHER_DAYS}\b"
+    )
     assert {query: found[0] for query, rows in answers.items() if (found := secret.search(str(rows)))} == {}
     assert "kept_days" in str(answers["SHOW CREATE hour_rollups"])
     assert "kept_days" in str(answers["SELECT * FROM system.tables"])
@@ -130,7 +148,9 @@ def test_no_table_definition_or_error_shows_another_organisation_its_plan_or_a_f
     assert [int(count) for row in answers["probe"] for count in row.values()] == [1]
 
 
-@pytest.mark.parametrize("attempt", ["credentials", "checkpoints", "receipts", "index", "insert", "delete"])
+@pytest.mark.parametrize(
+    "attempt", ["credentials", "checkpoints", "receipts", "encoded", "index", "insert", "delete"]
+)
 def test_the_rest_is_denied(seen, attempt):
     assert "ACCESS_DENIED" in seen[0][attempt]
 

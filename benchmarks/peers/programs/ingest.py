@@ -18,9 +18,9 @@ READINGS = pa.schema(
         "ts": pa.timestamp("ms", "UTC"),
         "fingerprint": pa.uint64(),
         "is_recent": pa.bool_(),
-        "number_keys": pa.dictionary(pa.int32(), pa.string()),
+        "encoded_number_keys": pa.dictionary(pa.int32(), pa.string()),
         "numbers": pa.list_(pa.float64()),
-        "other_keys": pa.dictionary(pa.int32(), pa.string()),
+        "encoded_other_keys": pa.dictionary(pa.int32(), pa.string()),
         "other_values": pa.list_(pa.string()),
         "moves_latest": pa.bool_(),
     }

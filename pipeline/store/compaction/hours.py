@@ -5,9 +5,9 @@ from pipeline.store.compaction.claims import Work
 from pipeline.store.erasing import change_and_wait
 from pipeline.store.levels import RAW_DAYS
 from pipeline.store.sql.deletions import NEVER_DELETED
-from pipeline.store.sql.key_lists import NUMBER_COLUMNS, NUMBERS, PLACES, keys_of, marked, unmarked
+from pipeline.store.sql.key_lists import NUMBER_COLUMNS, PLACES, keys_of, marked, numbers_of, unmarked
 from pipeline.store.sql.plans import days, raw_row_days
-from pipeline.store.sql.records import HASH_OF_NUMBERS, IN_HEAD, replaced
+from pipeline.store.sql.records import IN_HEAD, hash_of_numbers, replaced
 from pipeline.store.sql.state import COMMITTED, DEVICE, OPEN_FROM, WITH
 
 DENSE_RECORDS = 1200
@@ -17,7 +17,8 @@ SLICE_NUMBERS = 16_000_000
 
 _REREAD_NUMBERS = 2000  # A guess at what `raw_records` has for an hour that gets a late reading.
 _HOUR = f"{DEVICE}, toStartOfHour(ts)"
-_WIDTH = "countSubstrings(number_keys, '\\n')"
+_KEYS = "encoded_number_keys"
+_WIDTH = f"countSubstrings({_KEYS}, '\\n')"
 
 
 def list_touched_hours(work: Work) -> list[int]:
@@ -58,9 +59,12 @@ def compact_slice(work: Work, number: int) -> None:
     work.claim.insert(
         "raw_records",
         f"""
-        SELECT {DEVICE}, ts, revision, age, toUInt64(fingerprint - {HASH_OF_NUMBERS}), {_settled_keys(work)},
-            {", ".join(NUMBER_COLUMNS)}, other_keys, other_values, {dense} AS dense, false AS summarised,
-            {work.segment}, if(age = 'old' OR toDate(ts) < today() - {RAW_DAYS}, today(), toDate(0)) AS stored_on,
+        SELECT {DEVICE}, ts, revision, age, toUInt64(fingerprint - {hash_of_numbers(_KEYS)}),
+            {_settled_keys(work)},
+            {", ".join(NUMBER_COLUMNS)}, encoded_other_keys, other_values, {dense} AS dense,
+            false AS summarised,
+            {work.segment},
+            if(age = 'old' OR toDate(ts) < today() - {RAW_DAYS}, today(), toDate(0)) AS stored_on,
             {raw_row_days()}
         FROM {moving} ORDER BY kind, {DEVICE}, ts
         """,
@@ -85,23 +89,23 @@ def mark_replaced(work: Work) -> None:
     earlier = f"({DEVICE}, ts, revision) IN {rows} AND compaction < {work.segment}"
     is_replaced = f"({DEVICE}, ts, revision, listed) IN ({WITH} {replaced(work.moving)})"
     for row in store.rows(f"SELECT DISTINCT _partition_id AS id FROM raw_records WHERE {earlier}"):
-        change = f"UPDATE number_keys = {marked('number_keys', is_replaced)}"
+        change = f"UPDATE {_KEYS} = {marked(_KEYS, is_replaced)}"
         change_and_wait(store, "raw_records", change, earlier, {}, row["id"])
 
 
 def _settled_keys(work: Work) -> str:
-    """`number_keys`, with a mark on those that the moving corrections replace."""
+    """The numbers' keys, with a mark on those that the moving corrections replace."""
     is_replaced = f"({DEVICE}, ts, revision, listed) IN ({replaced(work.moving)})"
     corrected = f"({DEVICE}, ts, revision) IN ({replaced(work.moving, f'{DEVICE}, ts, revision')})"
     return f"""if(
-        ({replaced(work.moving, "count()")}) = 0, number_keys,
-        toLowCardinality(if({corrected}, {marked("number_keys", is_replaced)}, number_keys))
+        ({replaced(work.moving, "count()")}) = 0, {_KEYS},
+        toLowCardinality(if({corrected}, {marked(_KEYS, is_replaced)}, {_KEYS}))
     )"""
 
 
 def _series_hours(work: Work, moving: str, in_slice: str, dense: str) -> str:
     """Records that have the same keys are gathered as columns, and only those are taken apart into series."""
-    columns = f"{DEVICE}, ts, revision, {_settled_keys(work)} AS key_list, {NUMBERS} AS numbers"
+    columns = f"{DEVICE}, ts, revision, {_settled_keys(work)} AS key_list, {numbers_of(_KEYS)} AS numbers"
     # However many keys and corrections a device has, one group stays small enough for memory.
     piece = f"intDiv(toUInt64(ms) * length(numbers), {len(PLACES) * HOUR_MS}), revision"
     partial = "total, points, low, high, last, last_ms, received"
@@ -129,7 +133,7 @@ def _series_hours(work: Work, moving: str, in_slice: str, dense: str) -> str:
             GROUP BY {DEVICE}, key, hour
         ) AS known
         LEFT JOIN (
-            SELECT {DEVICE}, toString(key) AS key, ts AS hour, ({partial}) AS partial
+            SELECT {DEVICE}, key, ts AS hour, ({partial}) AS partial
             FROM partial_hours FINAL WHERE {in_slice}
         ) AS summaries USING ({DEVICE}, key, hour)
     """

@@ -22,7 +22,7 @@ def summarise_incomplete_hours(work: Work) -> None:
             UNION ALL
             SELECT {DEVICE}, ts, -toInt64(received) FROM partial_hours FINAL WHERE {at_risk}
             UNION ALL
-            SELECT {DEVICE}, toStartOfHour(ts), -toInt64(countSubstrings(number_keys, '\\n'))
+            SELECT {DEVICE}, toStartOfHour(ts), -toInt64(countSubstrings(encoded_number_keys, '\\n'))
             FROM raw_records WHERE {at_risk} AND {COMMITTED} AND NOT summarised
         ) GROUP BY ALL HAVING sum(numbers) > 0
     """

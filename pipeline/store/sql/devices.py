@@ -10,6 +10,8 @@ RANK = "toUInt64(toUnixTimestamp64Milli(ts) * 2097152 + 2097151 - least(revision
 """`messages.latest_rule` as a number: the newest timestamp wins, and there the first to arrive."""
 RANKED_MS = "toInt64(bitShiftRight(rank, 21))"
 
+_VALUES = f"{DEVICE}, batch, number_keys, {', '.join(NUMBER_COLUMNS)}, other_keys, other_values"
+
 
 def new_latest_values(where: str) -> str:
     """Of the records that have the same keys, only the best one is taken apart."""
@@ -20,7 +22,7 @@ def new_latest_values(where: str) -> str:
     return f"""
         SELECT {DEVICE}, key, rank, value, text, partition, batch FROM (
             SELECT {DEVICE}, number_keys, other_keys, max(new.rank) AS rank, {best} FROM (
-                SELECT *, {RANK} AS rank FROM head
+                SELECT {_VALUES}, partition, {RANK} AS rank FROM head
                 WHERE kind = 'reading' AND moves_latest != 'no' AND {NEW} AND {where}
             ) AS new GROUP BY {DEVICE}, number_keys, other_keys
         ) {EACH_VALUE}
@@ -44,7 +46,8 @@ def new_attributes(where: str) -> str:
             bitShiftLeft(toUInt256(toUnixTimestamp64Milli(arrived_at)), 128)
                 + bitShiftLeft(toUInt256(batch), 64) + revision AS rank,
             ts, value, text
-        FROM (SELECT * FROM head WHERE kind = 'attributes' AND {NEW} AND {where}) {EACH_VALUE}
+        FROM (SELECT {_VALUES}, ts, revision, arrived_at FROM head
+        WHERE kind = 'attributes' AND {NEW} AND {where}) {EACH_VALUE}
     """
 
 

@@ -2,16 +2,13 @@
 
 A record's keys are one text, in which each key ends with a newline. No key holds a control character. A fleet
 has few such lists, so ClickHouse stores each once in a part, and works on the list and not on every row.
-A tab before a key marks a value that no longer counts.
+A tab before a key marks a value that no longer counts. Views may name only the aliases of the
+`encoded_` lists, for the reason that the migration gives.
 """
 
 PLACES = range(1, 9)
 NUMBER_COLUMNS = [*(f"number_{place}" for place in PLACES), "more_numbers"]
 
-NUMBERS = (
-    f"arrayResize([{', '.join(NUMBER_COLUMNS[:-1])}] || more_numbers, countSubstrings(number_keys, '\\n'))"
-)
-"""A record's numbers as one array."""
 COUNTS = "key >= ' '"
 """False for a marked key, and for the empty key of a place that the record does not fill."""
 
@@ -26,8 +23,10 @@ def keys_of(key_list: str) -> str:
     return f"arrayPopBack(splitByChar('\\n', {key_list}))"
 
 
-def key_at(key_list: str, place: int) -> str:
-    return f"substringIndex(substringIndex({key_list}, '\\n', {place}), '\\n', -1)"
+def numbers_of(key_list: str) -> str:
+    """A record's numbers as one array."""
+    every = f"[{', '.join(NUMBER_COLUMNS[:-1])}] || more_numbers"
+    return f"arrayResize({every}, countSubstrings({key_list}, '\\n'))"
 
 
 def unmarked(key_list: str) -> str:
@@ -47,4 +46,5 @@ def each_value(key_list: str, numbers: str, texts: str) -> str:
         arrayResize({numbers}, {count}) AS value, arrayResize({texts}, -{count}) AS text"""
 
 
+NUMBERS = numbers_of("number_keys")
 EACH_VALUE = each_value("concat(number_keys, other_keys)", NUMBERS, "other_values")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pipeline.store.sql.key_lists import COUNTS, NUMBERS, PLACES, key_at, keys_of, unmarked
+from pipeline.store.sql.key_lists import COUNTS, NUMBERS, PLACES, keys_of, numbers_of, unmarked
 from pipeline.store.sql.state import COMMITTED, DEVICE, UNMOVED
 
 IN_HEAD = f"kind = 'reading' AND age != 'expired' AND {UNMOVED}"
@@ -14,18 +14,18 @@ def _mixed(hashes: str) -> str:
     return hashes
 
 
-_NUMBER_HASHES = _mixed(f"arrayMap(number -> reinterpretAsUInt64(number + 0.), {NUMBERS})")
-HASH_OF_NUMBERS = "arraySum({})".format(
-    _mixed(
-        "arrayMap((name, bits) -> bitXor(xxh3(name), bits), "
-        f"{keys_of(unmarked('number_keys'))}, {_NUMBER_HASHES})"
-    )
-)
-"""What the stored numbers would add to `messages.fingerprint.fingerprints`. Raw rows keep only the rest of
-their fingerprint, which takes next to no room unless a flow has changed the numbers."""
+def hash_of_numbers(key_list: str) -> str:
+    """What the stored numbers would add to a fingerprint, as `messages.fingerprint` defines it.
+
+    Raw rows keep only the rest of theirs, which takes next to no room unless a flow has changed the numbers.
+    """
+    bits = _mixed(f"arrayMap(number -> reinterpretAsUInt64(number + 0.), {numbers_of(key_list)})")
+    keyed = f"arrayMap((name, bits) -> bitXor(xxh3(name), bits), {keys_of(unmarked(key_list))}, {bits})"
+    return f"arraySum({_mixed(keyed)})"
+
 
 _IN_HEAD = {"dense": "false", "summarised": "false"}
-_IN_RAW = {"fingerprint": f"fingerprint_rest + {HASH_OF_NUMBERS}"}
+_IN_RAW = {"fingerprint": f"fingerprint_rest + {hash_of_numbers('number_keys')}"}
 
 
 def records(columns: Sequence[str], where: str = "1", *, in_raw: str = "1") -> str:
@@ -41,7 +41,7 @@ def records(columns: Sequence[str], where: str = "1", *, in_raw: str = "1") -> s
     """
 
 
-def replaced(where: str = "1", columns: str = f"{DEVICE}, ts, revision, {key_at('number_keys', 1)}") -> str:
+def replaced(where: str = "1", columns: str = f"{DEVICE}, ts, revision, key_1") -> str:
     """The numbers that a correction has replaced, and whose keys no compaction has marked yet."""
     return f"SELECT {columns} FROM head WHERE kind = 'replaced' AND {UNMOVED} AND {where}"
 
@@ -58,16 +58,16 @@ def numbers(where: str = "1", *, in_raw: str = "1", by_place: bool) -> str:
     )
     counts = f"({DEVICE}, ts, revision, key) NOT IN ({replaced(where)})"
     if by_place:
-        places = [[f"{key_at('number_keys', at)} AS key", f"number_{at} AS value"] for at in PLACES]
+        places = [[f"key_{at} AS key", f"number_{at} AS value"] for at in PLACES]
         branches = [records(common + place, where, in_raw=in_raw) for place in places]
-        where += f" AND {key_at('number_keys', len(PLACES) + 1)} != ''"
+        where += f" AND key_{len(PLACES) + 1} != ''"
         arrays = [f"{more_keys} AS keys", "more_numbers AS numbers"]
         counts = f"(({replaced(columns='count()')}) = 0 OR {counts})"
     else:
         branches, arrays = [], [f"{keys_of('number_keys')} AS keys", f"{NUMBERS} AS numbers"]
     branches.append(f"""
-        SELECT {", ".join(common)}, toLowCardinality(name) AS key, value
-        FROM ({records(common + arrays, where, in_raw=in_raw)}) ARRAY JOIN keys AS name, numbers AS value
+        SELECT {", ".join(common)}, key, value
+        FROM ({records(common + arrays, where, in_raw=in_raw)}) ARRAY JOIN keys AS key, numbers AS value
     """)
     every = " UNION ALL ".join(branches)
     return f"SELECT {DEVICE}, ts, age, key, value FROM ({every}) WHERE {COUNTS} AND {counts}"

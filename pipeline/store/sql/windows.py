@@ -22,7 +22,8 @@ def held_events(where: str = "1") -> str:
         SELECT {DEVICE}, key, ts, revision, value, text FROM (
             {new_recent_records(where)}
             UNION ALL
-            SELECT * EXCEPT compaction FROM recent_records WHERE {COMMITTED} AND keys != '' AND {where}
+            SELECT {DEVICE}, ts, revision, keys, numbers, texts FROM recent_records
+            WHERE {COMMITTED} AND keys != '' AND {where}
         ) {each_value("keys", "numbers", "texts")} WHERE {COUNTS}
     """
 
