@@ -33,8 +33,6 @@ def analyst_role(store: Store, org: str) -> list[str]:
     readable = store.rows(_GRANTED, {"tables": [*conditions, *_SHARED_TABLES, *VIEWS]})
     return [
         f"CREATE ROLE IF NOT EXISTS {role}",
-        # That index would try an analyst's filter on every organisation's keys, and an error could quote one.
-        f"ALTER ROLE {role} SETTINGS ignore_data_skipping_indices = 'by_keys' CONST",
         *(
             f"CREATE ROW POLICY OR REPLACE {role} ON {within}.{table} FOR SELECT USING {condition} TO {role}"
             for table, condition in conditions.items()

@@ -74,8 +74,7 @@ CREATE TABLE IF NOT EXISTS head (
     key_8 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 8), '\n', -1),
     key_9 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 9), '\n', -1),
     INDEX by_time ts TYPE minmax GRANULARITY 1,
-    INDEX by_batch batch TYPE minmax GRANULARITY 1024,
-    INDEX by_keys encoded_number_keys TYPE set(256) GRANULARITY 64
+    INDEX by_batch batch TYPE minmax GRANULARITY 1024
 ) ENGINE = MergeTree
 PARTITION BY segment
 ORDER BY (kind, org, device, incarnation, ts)
@@ -146,7 +145,6 @@ CREATE TABLE IF NOT EXISTS raw_records (
     key_7 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 7), '\n', -1),
     key_8 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 8), '\n', -1),
     key_9 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 9), '\n', -1),
-    INDEX by_keys encoded_number_keys TYPE set(256) GRANULARITY 64,
     INDEX by_density (dense, ts) TYPE minmax GRANULARITY 1
 ) ENGINE = MergeTree
 PARTITION BY greatest(toDate(ts), stored_on)

@@ -66,10 +66,8 @@ def as_user(statements, database):
     grants = [found[1] for each in statements if (found := re.match(r"(GRANT .*) TO ", each))]
     policies = re.findall(r"POLICY .* ON \S+\.(\w+) FOR SELECT USING (.*) TO ", "\n".join(statements))
     filters = "".join(f"<{table}><filter>{escape(rule)}</filter></{table}>" for table, rule in policies)
-    ((setting, value),) = re.findall(r"SETTINGS (\w+) = '(\w+)' CONST", "\n".join(statements))
-    profile = f"<{setting}>{value}</{setting}><constraints><{setting}><const/></{setting}></constraints>"
     return f"""
-        <clickhouse><profiles><default>{profile}</default></profiles><users><default>
+        <clickhouse><profiles><default/></profiles><users><default>
             <password/><profile>default</profile><networks><ip>127.0.0.1</ip></networks>
             <grants>{"".join(f"<query>{grant}</query>" for grant in grants)}</grants>
             <databases><{database}>{filters}</{database}></databases>
