@@ -35,7 +35,10 @@ _SURPLUS = f"""
         GROUP BY {DEVICE}, key
     ) WHERE notEmpty(surplus) AND {NEVER_DELETED}
 """
-_SURPLUS_EVENTS = "FROM surplus_events ARRAY JOIN events AS event"
+# Two numbers are a third as costly to look up as the names. Only at the same millisecond could a hash mislead.
+_SURPLUS_EVENTS = f"""
+    FROM (SELECT sipHash64({DEVICE}) AS hash, key, events FROM surplus_events) ARRAY JOIN events AS event
+"""
 
 
 def publish_limits(store: Store, max_data: int, forget_seconds: int) -> None:
@@ -94,14 +97,14 @@ def trim(store: Store, now_ms: int) -> int:
     store.execute(f"INSERT INTO compaction_state (trimmed_ms) SELECT {now_ms:d}", async_insert=0)
     store.execute("TRUNCATE TABLE surplus_events")
     store.execute(_SURPLUS, **SETTINGS)
-    event, before = f"{DEVICE}, {_EVENT}", _events(store, "1")
-    of_one_key = f"({event}, listed) IN (SELECT {DEVICE}, event, key {_SURPLUS_EVENTS} WHERE key != '')"
+    event, before = f"sipHash64({DEVICE}), {_EVENT}", _events(store, "1")
+    of_one_key = f"({event}, listed) IN (SELECT hash, event, key {_SURPLUS_EVENTS} WHERE key != '')"
     for chosen, keys in (
         ("key = ''", "''"),
         ("key != ''", _without_empty(marked("encoded_keys", of_one_key))),
     ):
         if holds(store, "surplus_events", chosen, {}):
-            surplus = f"({event}) IN (SELECT {DEVICE}, event {_SURPLUS_EVENTS} WHERE {chosen})"
+            surplus = f"({event}) IN (SELECT hash, event {_SURPLUS_EVENTS} WHERE {chosen})"
             change_and_wait(store, "recent_records", f"UPDATE encoded_keys = {keys}", surplus, {})
     store.execute("TRUNCATE TABLE surplus_events")
     _drop_empty_partitions(store)

@@ -3,7 +3,9 @@
 from pipeline.store.compaction.claims import Work
 from pipeline.store.sql import accounts, devices, windows
 from pipeline.store.sql.deletions import NEVER_DELETED
-from pipeline.store.sql.state import COMPACTED
+from pipeline.store.sql.state import COMPACTED, DEVICE
+
+_IN_ORDER = f"ORDER BY kind, {DEVICE}, ts"  # To merge the head's parts costs half as much as to sort their rows.
 
 
 def compact_segment(work: Work) -> None:
@@ -12,7 +14,7 @@ def compact_segment(work: Work) -> None:
         "latest_values": devices.new_latest_values(closed),
         "attribute_values": devices.new_attributes(closed),
         "device_presence": devices.new_presence(closed),
-        "recent_records": f"SELECT {work.segment}, * FROM ({windows.new_recent_records(closed)})",
+        "recent_records": f"SELECT {work.segment}, * FROM ({windows.new_recent_records(closed)} {_IN_ORDER})",
         "dead_letter_index": accounts.new_dead_letters(closed),
     }
     others = {
