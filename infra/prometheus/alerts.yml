@@ -62,6 +62,14 @@ groups:
           summary: Expired recent events are not being erased from ClickHouse.
           action: Look for "maintenance will try again" in the log of partition 0's worker, then at system.mutations.
 
+      - alert: TidemarkCompactionFailing
+        expr: sum(increase(tidemark_compaction_failures_total[10m])) > 0
+        for: 30m
+        labels: {severity: critical}
+        annotations:
+          summary: The head is not being compacted. Reads slow down, and at 250M rows readings wait in Kafka.
+          action: Look for "maintenance will try again" in the log of partition 0's worker, then at free disk space.
+
       - alert: TidemarkDeletionStuck
         expr: max(tidemark_oldest_pending_deletion_seconds) > 6 * 3600
         for: 10m

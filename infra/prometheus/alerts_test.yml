@@ -165,6 +165,20 @@ tests:
               summary: Over 5% of API requests fail.
               action: For 503, /readyz?need=both names the engine that is away. For 504, check lag. For 500, read the log.
 
+  - name: one compaction fails, and later all of them do
+    interval: 1m
+    input_series:
+      - {series: tidemark_compaction_failures_total, values: 0x5 1x55 2+12x60}
+    alert_rule_test:
+      - {alertname: TidemarkCompactionFailing, eval_time: 55m, exp_alerts: []}
+      - alertname: TidemarkCompactionFailing
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The head is not being compacted. Reads slow down, and at 250M rows readings wait in Kafka.
+              action: Look for "maintenance will try again" in the log of partition 0's worker, then at free disk space.
+
   - name: a process stops answering
     interval: 1m
     input_series:

@@ -99,11 +99,15 @@ def only_in_raw(store: Store, span: Span, level: str, keys: list[str]) -> bool:
 
     No `keys` stands for all of the device's keys taken together.
     """
-    sql = f"{WITH} SELECT DISTINCT key FROM ({_buckets(level, keys)}) LIMIT {len(keys) or 1}"
-    numeric = store.table(sql, _within(span, level) | {"keys": keys}, **LIMITS)["key"].to_pylist()
-    others = [key for key in keys if key not in numeric]
-    if not others if keys else numeric:
-        return False
+    # A stored hour within the span is far quicker to find than a bucket that may be pending.
+    hours = f"{OF_DEVICE} AND {in_range(level)} AND ts + 3600 <= fromUnixTimestamp64Milli({{to:Int64}})"
+    stored_hours = f"SELECT key FROM hour_rollups FINAL WHERE {hours} AND points > 0 AND {of_keys(keys)}"
+    for rows in (stored_hours, _buckets(level, keys)):
+        sql = f"{WITH} SELECT DISTINCT key FROM ({rows}) LIMIT {len(keys) or 1}"
+        numeric = store.table(sql, _within(span, level) | {"keys": keys}, **LIMITS)["key"].to_pylist()
+        others = [key for key in keys if key not in numeric]
+        if not others if keys else numeric:
+            return False
     held = f"hasAny({keys_of('other_keys')}, {{keys:Array(String)}})" if keys else "other_keys != ''"
     sql = f"{WITH} SELECT 1 FROM ({records(['ts'], f'{_RAW_IN_SPAN} AND {held}')}) LIMIT 1"
     return bool(store.rows(sql, _within(span, "raw") | {"keys": others}, **LIMITS))

@@ -73,9 +73,10 @@ function letters({ reasons, dead_letters }) {
 
 export function organisationPage({ api, org, leaving }) {
   const retention = org.retention_days ? `for ${plural(org.retention_days, "day")}` : "for ever";
+  const raw = plural(Math.min(org.raw_days, org.retention_days ?? Infinity), "day");
   const ask = (path, limit) => (signal) => api.call(path, { query: { limit }, signal });
   return [
-    heading(org.id, h("span.muted", {}, `Hourly and daily history is kept ${retention}`)),
+    heading(org.id, h("span.muted", {}, `Hourly and daily history is kept ${retention}, and raw rows for ${raw}`)),
     usagePanel(api, org, leaving),
     h(
       "div.columns",
