@@ -15,14 +15,19 @@ from pathlib import Path
 from pipeline.local.clickhouse import ClickHouseServer
 from pipeline.local.kafka import KafkaServer
 from pipeline.settings import Settings
+from tests.faults import bulk_load
+from tests.faults import compaction_faults as compactions
 from tests.faults import server_faults as servers
 from tests.faults import worker_faults as workers
 from tests.faults.load import PLANS, Load
 from tests.faults.proxy import Proxy
 from tests.faults.rig import Rig, soon
+from tests.faults.tables import REFUSALS
 from tests.model import views
 from tests.model.traffic import Traffic
 
+_LEAST_MESSAGES_A_SECOND = 5000
+_BULK_MESSAGES_A_SECOND = 5200
 _FAILOVER_GOAL_SECONDS = 20
 _FAILOVERS = (signal.SIGKILL, signal.SIGSTOP)
 
@@ -36,34 +41,61 @@ class Chaos:
     def kinds(self):
         """Each with its share of 200 faults. Those that take long to get over come less often."""
         rig, rng, choice = self.rig, self.rng, self.rng.choice
-        tables, writes = [*servers.COUNTING_TABLES, "journal", "checkpoints"], list(servers.WRITES)
-        steps = self._in_turn(workers.STEPS)
+        steps, writes = self._in_turn(workers.STEPS), list(servers.WRITES)
+        compaction_steps, compaction_writes = map(
+            self._in_turn, (compactions.STEPS, list(compactions.WRITES))
+        )
+        tables, refusals = self._in_turn(compactions.REFUSING_TABLES), list(REFUSALS)
         return {
-            "worker killed at a step": (32, lambda: workers.kill_at(rig, next(steps))),
-            "worker killed while catching up": (6, lambda: workers.kill_at(rig, choice(workers.CATCHING_UP))),
-            "worker killed at random": (12, lambda: workers.kill_at_random(rig, rng)),
+            "worker killed at a step": (18, lambda: workers.kill_at(rig, next(steps))),
+            "worker killed while catching up": (4, lambda: workers.kill_at(rig, choice(workers.CATCHING_UP))),
+            "worker killed at random": (8, lambda: workers.kill_at_random(rig, rng)),
             "successor killed too": (
-                4,
-                lambda: workers.kill_during_recovery(rig, choice(["claimed", "repaired"])),
+                2,
+                lambda: workers.kill_during_recovery(rig, choice(["claimed", "inserted"])),
             ),
-            "worker frozen past its session": (9, lambda: workers.freeze_at(rig, next(steps))),
-            "worker crashed by a bug": (3, lambda: workers.bug_at(rig, next(steps))),
-            "SIGTERM within a batch": (4, lambda: workers.terminate_at(rig, next(steps))),
-            "worker joined, another left": (4, lambda: workers.join_and_leave(rig, rng)),
-            "ClickHouse killed within an insert": (
-                6,
-                lambda: servers.kill_clickhouse_within_an_insert(rig, choice(servers.STALLING_TABLES)),
+            "worker frozen past its session": (6, lambda: workers.freeze_at(rig, next(steps))),
+            "worker crashed by a bug": (2, lambda: workers.bug_at(rig, next(steps))),
+            "SIGTERM within a batch": (3, lambda: workers.terminate_at(rig, next(steps))),
+            "worker joined, another left": (3, lambda: workers.join_and_leave(rig, rng)),
+            "compactor killed at a step": (
+                len(compactions.STEPS),
+                lambda: compactions.kill_at(rig, next(compaction_steps)),
+            ),
+            "compactor frozen past its successor": (
+                5,
+                lambda: compactions.freeze_at(rig, choice(compactions.STEPS)),
+            ),
+            "ClickHouse killed within a batch": (2, lambda: servers.kill_clickhouse_within_an_insert(rig)),
+            "ClickHouse killed within a compaction": (
+                3,
+                lambda: compactions.kill_clickhouse_within_an_insert(
+                    rig, choice(list(compactions.STALLING_TABLES))
+                ),
             ),
             "ClickHouse killed or stopped": (
-                5,
+                3,
                 lambda: servers.restart_clickhouse(rig, gently=rng.random() < 0.4),
             ),
-            "too many parts": (20, lambda: servers.refuse_writes(rig, "too many parts", choice(tables))),
-            "disk full": (20, lambda: servers.refuse_writes(rig, "disk full", choice(tables))),
-            "answer to a write lost": (54, lambda: servers.lose_answer(rig, choice(writes))),
-            "write delivered after its time-out": (6, lambda: servers.deliver_late(rig, choice(writes))),
-            "insert finished after its time-out": (2, lambda: servers.outlast_the_timeout(rig)),
-            "Kafka killed": (3, lambda: servers.kill_kafka(rig)),
+            "batches refused": (26, lambda: servers.refuse_batches(rig, choice(refusals))),
+            "compaction refused": (6, lambda: compactions.refuse_writes(rig, choice(refusals), next(tables))),
+            "answer to a write lost": (53, lambda: servers.lose_answer(rig, choice(writes))),
+            "write delivered after its time-out": (3, lambda: servers.deliver_late(rig, choice(writes))),
+            "insert finished after its time-out": (1, lambda: servers.outlast_the_timeout(rig)),
+            "answer to a compaction lost": (
+                len(compactions.WRITES),
+                lambda: compactions.lose_answer(rig, next(compaction_writes)),
+            ),
+            "compaction's write delivered late": (
+                3,
+                lambda: compactions.deliver_late(rig, choice(["claim", "raw_records", "commit"])),
+            ),
+            "compaction's erasure delivered late": (1, lambda: compactions.deliver_an_erasure_late(rig)),
+            "compaction's write outlasted its time-out": (
+                2,
+                lambda: compactions.outlast_the_timeout(rig, choice(["raw_records", "commit"])),
+            ),
+            "Kafka killed": (2, lambda: servers.kill_kafka(rig)),
             "transaction aborted": (
                 10,
                 lambda: servers.abort_and_commit(rig, self.load.ledger, self._transactions),
@@ -111,13 +143,32 @@ class Chaos:
             yield from self.rng.sample(choices, len(choices))
 
 
+class _WithoutBulk:
+    """A store whose views show only what the model has seen."""
+
+    def __init__(self, store):
+        self._store, self.rows = store, store.rows
+
+    def table(self, whole_view):
+        return self._store.table(f"{whole_view} WHERE org != '{bulk_load.ORG}'")
+
+
+def differences(rig, model, bulk):
+    """Those of the first stage that has any: now, after a compaction, and once the head is empty."""
+    for compact in (lambda: None, lambda: rig.compact(everything=False), rig.compact):
+        compact()
+        if found := views.differences(model, _WithoutBulk(rig.store), rig.settings) | bulk.differences():
+            break
+    return found
+
+
 def run(rig, options):
-    """Returns whether every view is as the model says."""
+    """Returns whether every view is as it must be, and the load was heavy enough."""
     chaos = Chaos(rig, options.seed)
     ledger = chaos.load.ledger
     for _ in range(2):
         rig.add_worker()
-    with chaos.load:
+    with chaos.load, bulk_load.BulkLoad(rig, options.seed, _BULK_MESSAGES_A_SECOND) as bulk:
         chaos.strike_at_random(options.faults)
         chaos.use_default_session()
         failovers = [
@@ -129,26 +180,31 @@ def run(rig, options):
         )
     rig.drain(300)
     model = ledger.model()
-    found = views.differences(model, rig.store, rig.settings)
+    found = differences(rig, model, bulk)
     stored = [found[view] for view in ("messages", "dead_letters") if view in found]
     counted = rig.rows("SELECT sum(messages) AS count FROM usage")[0]["count"]
-    surplus = counted - sum(org.messages.total() for org in model.orgs.values())
+    surplus = counted - sum(org.messages.total() for org in model.orgs.values()) - bulk.sent
+    lost, doubled = bulk.lost_and_doubled()
+    acknowledged = len(ledger.entries) + bulk.sent
+    rate = acknowledged / bulk.seconds
 
     for name, figure in (
         *chaos.struck.most_common(),
         ("Faults", chaos.struck.total()),
-        ("Half-written batches repaired", len(rig.events("repairing"))),
-        ("Messages acknowledged", f"{len(ledger.entries):,}"),
-        ("Records lost", sum(len(difference.missing) for difference in stored)),
-        ("Records doubled", sum(len(difference.extra) for difference in stored)),
+        ("Compactions finished", len(rig.events("compacted"))),
+        ("Unfinished rows discarded, times", len(rig.events("discarded"))),
+        ("Messages acknowledged", f"{acknowledged:,} ({len(ledger.entries):,} in the model)"),
+        ("Messages acknowledged a second", f"{rate:,.0f} (at least {_LEAST_MESSAGES_A_SECOND:,})"),
+        ("Records lost", lost + sum(len(difference.missing) for difference in stored)),
+        ("Records doubled", doubled + sum(len(difference.extra) for difference in stored)),
         ("Messages uncounted, counted twice", f"{max(-surplus, 0)}, {max(surplus, 0)}"),
         ("Views that differ from the model", len(found)),
         ("Slowest failover", f"{max(failovers):.1f} s (goal: {_FAILOVER_GOAL_SECONDS} s)"),
         ("A worker's peak memory in the outage", f"{peak / 1e6:.0f} MB ({rise / 1e6:+.0f} MB)"),
     ):
-        print(f"{name:<40}{figure}")
+        print(f"{name:<44}{figure}")
     print(views.described(found))
-    return not found
+    return not found and rate >= _LEAST_MESSAGES_A_SECOND
 
 
 def main():
@@ -166,8 +222,8 @@ def main():
         Proxy(clickhouse.port) as proxy,
         Rig(kafka, clickhouse, folder, proxy) as rig,
     ):
-        exact = run(rig, options)
-    if not exact:
+        passed = run(rig, options)
+    if not passed:
         sys.exit(1)
     shutil.rmtree(folder)
 

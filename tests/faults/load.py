@@ -23,7 +23,7 @@ _COUNTING = [
     *flows.DEFAULT_STEPS,
 ]
 _TICK_SECONDS = 0.1
-_LONGEST_LOAD_SECONDS = 5400
+LONGEST_LOAD_SECONDS = 5400
 
 
 class ForwardingLedger(Ledger):
@@ -97,7 +97,7 @@ class Load:
         self._sending.result()
 
     def _send(self):
-        ledger, deadline = self.ledger, time.monotonic() + _LONGEST_LOAD_SECONDS
+        ledger, deadline = self.ledger, time.monotonic() + LONGEST_LOAD_SECONDS
         careful, careless = (
             ledger.new_producer(partitioner=name, topic_metadata_refresh_interval_ms=1000)
             for name in ("murmur2_random", "consistent_random")

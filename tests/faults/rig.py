@@ -2,11 +2,12 @@
 
 import json
 import signal
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from pipeline.broker.topics import MESSAGES
 from pipeline.errors import Unavailable
 from pipeline.store.checkpoints import load_checkpoints
+from pipeline.store.compaction.schedule import measure_head
 from tests.support.deployment import Deployment, eventually
 
 PATIENCE_SECONDS = 150
@@ -61,15 +62,39 @@ class Rig(Deployment):
 
     def order(self, step, action):
         """Have the next worker that reaches the step act. Returns a function that waits for it to."""
-        mark, draft = self.mark(), self.folder / "draft"
-        draft.write_text(action)
-        draft.replace(self.folder / f"{step}.order")
+        mark = self.mark()
+        self._post(f"{step}.order", action)
 
         def struck():
             event = self.expect("struck", mark, step=step)
             return next(each for each in self.workers if each.process.pid == event["pid"]), event
 
         return struck
+
+    def hurried(self):
+        """Meanwhile workers compact whenever there is something new, and try again at once if that fails."""
+        return self._posted("hurried", "")
+
+    def altered(self, text, timeout_seconds=None, **settings):
+        """Meanwhile a statement that holds `text` has this time-out, not an hour, and these settings."""
+        change = {"text": text, "timeout_seconds": timeout_seconds, "settings": settings}
+        return self._posted("altered", json.dumps(change))
+
+    def _post(self, name, text):
+        (draft := self.folder / "draft").write_text(text)
+        return draft.replace(self.folder / name)
+
+    @contextmanager
+    def _posted(self, name, text):
+        file = self._post(name, text)
+        yield
+        file.unlink()
+
+    def compact(self, *, everything=True):
+        """Once a worker has compacted what is new, since two compactors keep ending each other's claims."""
+        with self.hurried():
+            soon(lambda: not measure_head(self.store).new_rows, f"a compaction; see {self.folder}")
+        super().compact(everything=everything)
 
     def mark(self):
         """The present place in the workers' trace."""
@@ -94,6 +119,12 @@ class Rig(Deployment):
             return any(piece[:2] == [partition, offset] for each in later for piece in each["ranges"])
 
         soon(replays, f"a replay of {batch}")
+
+    def has_stored(self, insert):
+        """Ask soon after the insert, before a compaction empties its segment."""
+        return bool(
+            self.rows("SELECT 1 FROM head WHERE batch = {number:UInt64} LIMIT 1", number=insert["number"])
+        )
 
     def catch_up(self):
         """Wait until all that is in Kafka by now is committed, though more may keep coming."""

@@ -5,49 +5,22 @@ import time
 import httpx
 
 from tests.faults.rig import PROXY_TIMEOUT_SECONDS, soon
+from tests.faults.tables import end_stall, is_stalled, refusing, stall
 from tests.model.ledger import encoded, key_of
 from tests.model.traffic import message_of, record_of
 
-COUNTING_TABLES = ["raw", "minutes", "hours", "days", "usage_counts"]
-STALLING_TABLES = ["minutes", "hours", "days", "usage_counts"]
-WRITES = {
-    "journal": "INSERT INTO journal",
-    "spread": "INSERT INTO ingest",
-    "checkpoint": "INSERT INTO checkpoints",
-    "forget": "ALTER TABLE journal DROP",
-    "facts": "INSERT INTO control_records",
-}
-REFUSALS = {
-    "too many parts": ("parts_to_throw_insert", 0, "Too many parts"),
-    "disk full": ("min_free_disk_bytes_to_perform_insert", 2**60, "enough free space"),
-}
-_BATCH_IN_EACH_TABLE = " UNION ALL ".join(
-    f"SELECT count() > 0 AS held FROM {table} WHERE batch = {{batch:UInt64}}" for table in COUNTING_TABLES
-)
-_STALLED = """
-    SELECT 1 FROM system.processes
-    WHERE query LIKE 'INSERT INTO ingest%' AND ProfileEvents['SleepFunctionCalls'] > 0
-"""
+WRITES = {"batch": "INSERT INTO head", "control records": "INSERT INTO control_records"}
 
 
-def kill_clickhouse_within_an_insert(rig, table):
-    """The insert stalls at `table`, by when other tables have taken the batch."""
-    _stall(rig, table, seconds=5)
-
-    def is_split():
-        batches = rig.rows("SELECT DISTINCT batch FROM journal WHERE kind = 'reading'")
-        held = ({row["held"] for row in rig.rows(_BATCH_IN_EACH_TABLE, **batch)} for batch in batches)
-        return rig.rows(_STALLED) and {0, 1} in held
-
-    soon(is_split, "a batch to be in some tables and not in others")
+def kill_clickhouse_within_an_insert(rig):
+    """Nothing of the batch is left."""
+    stall(rig, "head", seconds=5)
+    soon(lambda: is_stalled(rig, "head"), "a stalled insert")
     mark = rig.mark()
     rig.clickhouse.kill()
     rig.clickhouse.restart()
-    soon(lambda: _end_stall(rig, table) or True, "ClickHouse")
-    soon(
-        lambda: any(0 < len(each["held"]) < len(COUNTING_TABLES) for each in rig.events("repairing", mark)),
-        "the repair of a batch that only some tables held",
-    )
+    soon(lambda: end_stall(rig, "head") or True, "ClickHouse")
+    assert not rig.has_stored(rig.expect("insert failed", mark))
 
 
 def restart_clickhouse(rig, *, gently):
@@ -80,12 +53,9 @@ def take_clickhouse_away(rig, ledger, seconds):
     return max(peaks), rise
 
 
-def refuse_writes(rig, refusal, table):
-    setting, value, complaint = REFUSALS[refusal]
-    said = rig.times_said(complaint)
-    rig.store.execute(f"ALTER TABLE {table} MODIFY SETTING {setting} = {value}")
-    soon(lambda: rig.times_said(complaint) >= said + 2, f"workers to say {complaint!r}, and to try again")
-    rig.store.execute(f"ALTER TABLE {table} RESET SETTING {setting}")
+def refuse_batches(rig, refusal):
+    with refusing(rig, refusal, "head"):
+        soon(lambda: any(map(_blames_clickhouse, rig.owners())), "a worker to say why it waits")
 
 
 def lose_answer(rig, write):
@@ -104,21 +74,22 @@ def deliver_late(rig, write):
     rig.catch_up()
     trap.released.set()
     soon(lambda: trap.status, "ClickHouse to answer")
-    if write == "journal":  # The later steps find that their batch has left the journal.
+    if write == "batch":  # A second copy of a control record replaces the first.
         assert b"another worker owns the partitions" in trap.answer
 
 
 def outlast_the_timeout(rig):
     """An insert is still running in ClickHouse when its sender gives up, and then completes."""
-    mark, said = rig.mark(), rig.times_said("timed out")
-    _stall(rig, "raw", PROXY_TIMEOUT_SECONDS + 3)
-    soon(lambda: rig.rows(_STALLED), "a stalled insert")
-    _end_stall(rig, "raw")
-    soon(lambda: rig.times_said("timed out") > said, "the insert to time out")
-    soon(
-        lambda: any(set(each["held"]) == set(COUNTING_TABLES) for each in rig.events("repairing", mark)),
-        "a repair that finds the insert complete",
-    )
+    mark = rig.mark()
+    stall(rig, "head", PROXY_TIMEOUT_SECONDS + 3)
+    soon(lambda: is_stalled(rig, "head"), "a stalled insert")
+    end_stall(rig, "head")
+
+    def completed():
+        failed = rig.events("insert failed", mark)
+        return any("timed out" in each["error"] and rig.has_stored(each) for each in failed)
+
+    soon(completed, "an insert to time out, and to be stored all the same")
 
 
 def kill_kafka(rig):
@@ -144,16 +115,6 @@ def abort_and_commit(rig, ledger, traffic):
     aborted.begin_transaction()  # What an aborted producer commits afterwards counts.
     ledger.send(traffic.messages(20), producer=aborted)
     aborted.commit_transaction(120)
-
-
-def _stall(rig, table, seconds):
-    naps = " + ".join(f"sleep(1.00{place})" for place in range(seconds))  # Equal calls would be made once.
-    rig.store.execute(f"ALTER TABLE {table} ADD CONSTRAINT stall CHECK {naps} = batch * 0")
-
-
-def _end_stall(rig, table):
-    """An insert that is stalled already stays so."""
-    rig.store.execute(f"ALTER TABLE {table} DROP CONSTRAINT IF EXISTS stall")
 
 
 def _blames_clickhouse(worker):

@@ -7,12 +7,16 @@ import pytest
 from confluent_kafka.admin import NewPartitions
 
 from pipeline.control.events import CreateOrg, Org
+from pipeline.store.sql.devices import latest_values
+from pipeline.store.sql.state import WITH
 from tests.faults.load import ForwardingLedger, Load
 from tests.faults.rig import soon
 from tests.model import store
 from tests.model.traffic import message_of, record_of
 
 pytestmark = pytest.mark.timeout(900)
+
+_LAST_HOME = f"{WITH} SELECT max(partition) AS home FROM ({latest_values()})"
 
 
 def test_partitions_are_added_and_homes_spread_under_load(rig):
@@ -24,10 +28,10 @@ def test_partitions_are_added_and_homes_spread_under_load(rig):
         ledger = load.ledger
         soon(lambda: any(entry.arrival.partition > 3 for entry in ledger.entries), "the new partitions' use")
         rig.catch_up()
-        assert rig.rows("SELECT max(partition) AS home FROM latest_values") == [{"home": 3}]
+        assert rig.rows(_LAST_HOME) == [{"home": 3}]
         spread = rig.run("spread")
         assert "7 home partitions" in spread.stdout, spread.stderr
-        soon(lambda: rig.rows("SELECT 1 FROM latest_values WHERE partition > 3"), "the new homes' use")
+        soon(lambda: rig.rows(_LAST_HOME)[0]["home"] > 3, "the new homes' use")
         rig.catch_up()
     ledger.check()
 

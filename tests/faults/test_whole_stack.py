@@ -43,7 +43,7 @@ def are_free(ports):
     return True
 
 
-def test_the_stack_is_killed_within_a_batch_and_started_again(tmp_path):
+def test_the_stack_is_killed_within_a_compaction_and_started_again(tmp_path):
     folder, ports = (
         tmp_path / "data",
         {name: free_port() for name in ("port", "kafka-port", "clickhouse-port")},
@@ -54,16 +54,15 @@ def test_the_stack_is_killed_within_a_batch_and_started_again(tmp_path):
         rig = Rig(kafka, clickhouse, tmp_path, namespace="tidemark", **kafka_settings(variables))
         with Load(rig, seed=14) as load:
             rig.catch_up()
-            # This keeps a batch half written: in every table, and not yet checkpointed.
+            # This keeps a compaction half done: its segment is in most tables, and is not committed.
             rig.store.execute("ALTER TABLE checkpoints MODIFY SETTING parts_to_throw_insert = 0")
-            soon(
-                lambda: "Too many parts" in (folder / "logs/worker-1.log").read_text(), "a half-written batch"
-            )
+            soon(lambda: "Too many parts" in (folder / "logs/worker-1.log").read_text(), "a refusal")
+            (state,) = rig.rows("SELECT max(closed) - max(compacted) AS unfinished FROM compaction_state")
+            assert state == {"unfinished": 1}
             first.kill()
             soon(lambda: are_free(ports), "the servers to die with the command")
             relent = "ALTER TABLE checkpoints RESET SETTING parts_to_throw_insert"
             with up(folder, ports, lambda: rig.store.execute(relent)), rig:
                 rig.catch_up()
                 load.stop()
-                load.ledger.check()
-    assert "left half written" in (folder / "logs/worker-1.log").read_text()
+                load.ledger.check_through_compaction()

@@ -18,21 +18,20 @@ def test_a_kill_at_any_step_loses_and_doubles_nothing(rig):
     with Load(rig, seed=1) as load:
         for step in faults.STEPS + faults.CATCHING_UP:
             faults.kill_at(rig, step)
-        faults.kill_during_recovery(rig, "repaired")
+        faults.kill_during_recovery(rig, "inserted")
         faults.kill_at_random(rig, random.Random(1))
         rig.catch_up()
-    load.ledger.check()
+    load.ledger.check_through_compaction()
     assert load.ledger.forwarded_again
-    soon(lambda: not rig.rows("SELECT 1 FROM journal"), "an empty journal")
 
 
 def test_a_frozen_worker_does_not_write_over_its_successor(rig):
     rig.add_worker()
     rig.add_worker()
     with Load(rig, seed=2) as load:
-        for step in ("fetched", "journalled", "spread"):
+        for step in ("fetched", "inserting", "inserted"):
             faults.freeze_at(rig, step)
-    load.ledger.check()
+    load.ledger.check_through_compaction()
 
 
 def test_a_bug_is_a_crash_and_sigterm_finishes_the_batch(rig):
@@ -41,8 +40,8 @@ def test_a_bug_is_a_crash_and_sigterm_finishes_the_batch(rig):
         faults.terminate_at(rig, "fetched")
         assert not rig.events("failed")
         faults.bug_at(rig, "decoding")
-        faults.bug_at(rig, "journalled")
-    load.ledger.check()
+        faults.bug_at(rig, "inserted")
+    load.ledger.check_through_compaction()
 
 
 def test_workers_may_outnumber_the_partitions(kafka_server, clickhouse_server, tmp_path):

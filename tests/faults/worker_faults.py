@@ -5,11 +5,10 @@ import time
 
 from tests.faults.rig import soon
 
-BEFORE_THE_JOURNAL = ["fetched", "asked for keys", "forwarded", "sent letters"]
-HALF_WRITTEN = ["journalled", "spread"]
-CATCHING_UP = ["journalled late", "spread late"]
+BEFORE_THE_INSERT = ["fetched", "asked for keys", "forwarded", "sent letters", "inserting"]
+CATCHING_UP = ["inserting late", "inserted late"]
 """Steps of a batch for an organisation that has fallen behind."""
-STEPS = [*BEFORE_THE_JOURNAL, *HALF_WRITTEN, "checkpointed", "forgotten"]
+STEPS = [*BEFORE_THE_INSERT, "inserted"]
 
 
 def kill_at(rig, step):
@@ -19,13 +18,17 @@ def kill_at(rig, step):
 
 
 def kill_during_recovery(rig, step):
-    """The successor dies as well: once it has "claimed", or once it has "repaired" but not checkpointed."""
-    victim, batch = rig.order("journalled", "SIGKILL")()
-    struck = rig.order(step, "SIGKILL")
+    """The successor dies as well: once it has "claimed", or once it has "inserted" its first batch."""
+    victim, batch = rig.order("inserting", "SIGKILL")()
+    struck = rig.order("claimed", "SIGKILL" if step == "claimed" else "SIGSTOP")
     _replace(rig, victim, -signal.SIGKILL)
     successor, _ = struck()
+    if step != "claimed":  # Ordered only now, or a worker would take it before it had the partitions.
+        struck = rig.order(step, "SIGKILL")
+        successor.process.send_signal(signal.SIGCONT)
+        successor, _ = struck()
     _replace(rig, successor, -signal.SIGKILL)
-    soon(lambda: _repairs_by_others(rig, batch, successor), "a third worker to finish the batch")
+    rig.expect_replay(batch)
 
 
 def kill_at_random(rig, rng):
@@ -38,17 +41,12 @@ def freeze_at(rig, step):
     """Needs a second worker. The first goes on when the second has redone its work, and must be refused."""
     soon(lambda: len(rig.owners()) > 1, "a second worker to own partitions")
     victim, batch = rig.order(step, "SIGSTOP")()
-    frozen = [victim]
-    if step in HALF_WRITTEN:  # The worst moment: the batch is in every table, and still in the journal.
-        frozen.append(rig.order("repaired", "SIGSTOP")()[0])
-    else:
-        _expect_rescue(rig, step, batch)
-        rig.catch_up()
+    _expect_rescue(rig, step, batch)
+    rig.catch_up()
     mark = rig.mark()
     victim.process.send_signal(signal.SIGCONT)
-    if step in BEFORE_THE_JOURNAL + HALF_WRITTEN:
+    if step in BEFORE_THE_INSERT:
         rig.expect("failed", mark, epoch=batch["epoch"], error="Superseded")
-    frozen[-1].process.send_signal(signal.SIGCONT)
     soon(lambda: rig.events("began", mark, pid=batch["pid"]), "the frozen worker to work again")
 
 
@@ -79,13 +77,7 @@ def _replace(rig, victim, status, how=None):
 
 
 def _expect_rescue(rig, step, batch):
-    if step in BEFORE_THE_JOURNAL:
+    if "number" in batch:
+        assert rig.has_stored(batch) == step.startswith("inserted")
+    if step in BEFORE_THE_INSERT:
         rig.expect_replay(batch)
-    elif step in HALF_WRITTEN + CATCHING_UP:
-        rig.expect("repairing", epoch=batch["epoch"])
-
-
-def _repairs_by_others(rig, batch, worker):
-    return [
-        each for each in rig.events("repairing", epoch=batch["epoch"]) if each["pid"] != worker.process.pid
-    ]

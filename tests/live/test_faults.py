@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from pipeline.store.compaction.schedule import measure_head
 from tests.faults.rig import Rig
 from tests.live.streams import T0, Stream, send
 from tests.support.deployment import eventually
@@ -24,35 +25,63 @@ def watching(rig, **query):
     return closing(Stream(rig.server.url, rig.variables["api_key"], **query))
 
 
-@pytest.mark.parametrize("merged", [False, True])
-def test_nothing_shows_before_it_is_committed(rig, merged):
-    """With `merged`, the uncommitted row has taken the committed one's place on disk."""
-    device = f"held-{merged}"
-    rig.store.execute(f"SYSTEM {'START' if merged else 'STOP'} MERGES latest_values")
-    send(rig, device, (0, {"level": 1}))
-    with watching(rig, device=device) as early:
-        struck = rig.order("spread", "SIGSTOP")
+def test_nothing_shows_before_its_batch_is_inserted(rig):
+    send(rig, "held", (0, {"level": 1}))
+    with watching(rig, device="held") as early:
+        struck = rig.order("inserting", "SIGSTOP")
         with rig.producer() as producer:
-            producer.send(device, {"level": 2}, T0 + 1)
+            producer.send("held", {"level": 2}, T0 + 1)
         worker, _ = struck()
         try:
-            if merged:
-                rig.store.execute("OPTIMIZE TABLE latest_values FINAL")
-            assert rig.rows("SELECT number FROM latest WHERE device = {d:String}", d=device) == [
-                {"number": 2}
-            ]
-            late = Stream(rig.server.url, rig.variables["api_key"], device=device)
-            assert early.values("level") == [1]
-            assert late.values("level") == ([] if merged else [1])
+            assert rig.rows("SELECT number FROM latest WHERE device = 'held'") == [{"number": 1}]
+            late = Stream(rig.server.url, rig.variables["api_key"], device="held")
+            assert early.values("level") == late.values("level") == [1]
         finally:
             worker.process.send_signal(signal.SIGCONT)
         with closing(late):
             early.wait_for("level", 2)
             late.wait_for("level", 2)
-        assert early.values("level") == [1, 2]
+    assert early.values("level") == late.values("level") == [1, 2]
 
 
-def test_a_stream_carries_on_across_rebalances_and_a_crash_in_mid_commit(rig):
+def test_a_stream_misses_and_repeats_nothing_across_compactions(rig):
+    send(rig, "steady", (10, {"level": 0, "still": 0}))
+    with watching(rig, device="steady") as stream:
+        for number in range(1, 4):
+            with rig.hurried():
+                send(rig, "steady", (10 + number, {"level": number}), (number, {"still": -1}))
+                rig.compact(everything=number > 1)
+            stream.wait_for("level", number)
+    assert (stream.values("level"), stream.values("still")) == ([0, 1, 2, 3], [0])
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_watcher_whose_cursor_is_older_than_the_compacted_segments_gets_what_moved(rig, merged):
+    """Without `merged`, each compaction's candidate for a latest value is still on disk."""
+    device = f"asleep-{merged}"
+    send(rig, device, (10, {"level": 1, "still": 1}))
+    rig.compact()
+    with watching(rig, device=device) as stream:
+        rig.server.process.send_signal(signal.SIGSTOP)
+        rig.store.execute("SYSTEM STOP MERGES latest_values")
+        try:
+            for readings in [(11, {"level": 2, "new": 2})], [(12, {"level": 3}), (5, {"still": -1})]:
+                send(rig, device, *readings)
+                rig.compact()
+            assert measure_head(rig.store).rows == 0
+            if merged:
+                rig.store.execute("SYSTEM START MERGES latest_values")
+                rig.store.execute("OPTIMIZE TABLE latest_values FINAL")
+        finally:
+            rig.server.process.send_signal(signal.SIGCONT)
+        stream.wait_for("level", 3)
+        rig.store.execute("SYSTEM START MERGES latest_values")
+        send(rig, device, (13, {"level": 4}))
+        stream.wait_for("level", 4)
+    assert [stream.values(key) for key in ("level", "still", "new")] == [[1, 3, 4], [1], [2]]
+
+
+def test_a_stream_carries_on_across_rebalances_and_a_crash_right_after_a_commit(rig):
     devices = [f"moving-{number}" for number in range(12)]
 
     def send_to_all(number):
@@ -67,7 +96,7 @@ def test_a_stream_carries_on_across_rebalances_and_a_crash_in_mid_commit(rig):
         rig.add_worker()
         eventually(lambda: len(rig.owners()) == 2)
         send_to_all(2)
-        struck = rig.order("spread", "SIGKILL")
+        struck = rig.order("inserted", "SIGKILL")
         send_to_all(3)
         rig.end(struck()[0])
         send_to_all(4)
