@@ -55,6 +55,7 @@ class Maintenance:
     def _compact(self) -> bool:
         if not self._on_duty():
             metrics.head_rows.set(0)
+            self._may_have_emptied = True  # Another worker may die between its commit and its drop.
             return False
         if self._may_have_emptied:  # Not at once, which leaves time to queries that began before the commit.
             compaction.drop_emptied(self._store)
