@@ -1,7 +1,7 @@
 """Faults of a compaction. Each needs a rig under load, proves that it struck, and sees a later one finish."""
 
 import signal
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 
@@ -87,12 +87,16 @@ def kill_clickhouse_within_an_insert(rig, table):
 def refuse_writes(rig, refusal, table):
     """Batches are committed meanwhile."""
     before = _failures(rig)
-    with _until_compacted(rig), refusing(rig, refusal, table):
+    with ExitStack() as refusals:
+        with rig.hurried():  # Only so far, since failing without a pause takes a whole core.
+            refusals.enter_context(refusing(rig, refusal, table))
         soon(
             lambda: any(count > before.get(url, 0) for url, count in _failures(rig).items()),
             "tidemark_compaction_failures_total to rise",
         )
         rig.catch_up()
+    with rig.hurried():
+        rig.expect("compacted", rig.mark())
 
 
 def lose_answer(rig, write):

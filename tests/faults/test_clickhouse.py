@@ -4,6 +4,8 @@ import pytest
 
 from tests.faults import server_faults as faults
 from tests.faults.load import Load
+from tests.faults.proxy import Proxy
+from tests.faults.rig import Rig
 from tests.faults.tables import REFUSALS
 
 pytestmark = pytest.mark.timeout(900)
@@ -23,13 +25,16 @@ def test_an_outage_is_a_wait(rig):
     assert rig.workers[0].ready()
 
 
-def test_a_write_whose_fate_is_unknown_counts_once(proxied_rig):
-    rig = proxied_rig
-    rig.add_worker(wait=True)
-    with Load(rig, seed=6) as load:
-        for write in faults.WRITES:
-            faults.lose_answer(rig, write)
-            rig.catch_up()
-        faults.deliver_late(rig, "batch")
-        faults.outlast_the_timeout(rig)
-    load.ledger.check_through_compaction()
+def test_a_write_whose_fate_is_unknown_counts_once(kafka_server, clickhouse_server, tmp_path):
+    with (
+        Proxy(clickhouse_server.port) as proxy,
+        Rig(kafka_server, clickhouse_server, tmp_path, proxy) as rig,
+    ):
+        rig.add_worker(wait=True)
+        with Load(rig, seed=6) as load:
+            for write in faults.WRITES:
+                faults.lose_answer(rig, write)
+                rig.catch_up()
+            faults.deliver_late(rig, "batch")
+            faults.outlast_the_timeout(rig)
+        load.ledger.check_through_compaction()

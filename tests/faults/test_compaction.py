@@ -4,14 +4,26 @@ import pytest
 
 from tests.faults import compaction_faults as faults
 from tests.faults.load import Load
+from tests.faults.proxy import Proxy
+from tests.faults.rig import Rig
 
 pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture
+def rig(kafka_server, clickhouse_server, tmp_path):
+    """No organisation falls behind, which would only take time from the compactions."""
+    with (
+        Proxy(clickhouse_server.port) as proxy,
+        Rig(kafka_server, clickhouse_server, tmp_path, proxy, flow_seconds=10) as fresh,
+    ):
+        yield fresh
 
 
 def test_a_compactor_that_dies_or_freezes_loses_and_doubles_nothing(rig):
     rig.add_worker()
     rig.add_worker()
-    with Load(rig, seed=15) as load:
+    with Load(rig, seed=15, messages_a_second=60) as load:
         faults.freeze_at(rig, "wrote series_days")
         faults.kill_at(
             rig, "wrote usage_counts", "marked replaced numbers", "wrote the commit", "erased surplus"
@@ -20,10 +32,9 @@ def test_a_compactor_that_dies_or_freezes_loses_and_doubles_nothing(rig):
     assert {each["table"] for each in rig.events("discarded")} == {"raw_records", "recent_records"}
 
 
-def test_a_compaction_outlasts_clickhouse_and_counts_a_write_of_unknown_fate_once(proxied_rig):
-    rig = proxied_rig
+def test_a_compaction_outlasts_clickhouse_and_counts_a_write_of_unknown_fate_once(rig):
     rig.add_worker(wait=True)
-    with Load(rig, seed=16) as load:
+    with Load(rig, seed=16, messages_a_second=60) as load:
         for write in ("recent_records", "commit"):
             faults.lose_answer(rig, write)
         faults.deliver_late(rig, "raw_records")

@@ -50,7 +50,7 @@ def test_a_stream_misses_and_repeats_nothing_across_compactions(rig):
         for number in range(1, 4):
             with rig.hurried():
                 send(rig, "steady", (10 + number, {"level": number}), (number, {"still": -1}))
-                rig.compact(everything=number > 1)
+            rig.compact(everything=number > 1)
             stream.wait_for("level", number)
     assert (stream.values("level"), stream.values("still")) == ([0, 1, 2, 3], [0])
 
