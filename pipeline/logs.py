@@ -9,6 +9,9 @@ from datetime import UTC, datetime
 
 from pipeline.settings import Settings
 
+UPGRADE_PROGRESS = "Upgrading the store: "
+"""Begins each line of progress that `migrate` prints, and that `up` passes on."""
+
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 

@@ -5,6 +5,7 @@ are among them. A home partition can tell that an envelope is a repeat only if i
 with the same generation. So a restore sets both back to what they were.
 """
 
+from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from pipeline.store.checkpoints import Checkpoint, load_checkpoints
 from pipeline.store.clickhouse import Store
 from pipeline.store.control_records import load_control_records
 from pipeline.store.head import HeadWriter
+from pipeline.store.migrations import migrate
 
 
 class Restored(NamedTuple):
@@ -33,13 +35,19 @@ class Restored(NamedTuple):
     """Whether Kafka still had the control topic, and with it every change that was made since the backup."""
 
 
-def restore(settings: Settings, source: str, saved_as: str | None = None) -> Restored:
+def restore(
+    settings: Settings,
+    source: str,
+    saved_as: str | None = None,
+    report: Callable[[str], None] = lambda _: None,
+) -> Restored:
     """On return the store is migrated, and workers and the API may start. If it fails, no store is left."""
     topics, store, server = Topics(settings), Store(settings), Store(settings, in_database=False)
     if topics.has_workers():
         raise Conflict("workers are running: stop them first, or use `tidemark up --workers 0`")
     copied = backups.restore(server, source, saved_as or server.database)
     try:
+        migrate(settings, report)  # By itself, since `set_up` adds what was decided after the backup.
         saved = ControlState.of(load_control_records(store))
         set_up(settings)
         with closing(ControlLog(settings, store)) as control:

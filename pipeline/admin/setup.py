@@ -1,5 +1,6 @@
 """Make Kafka and ClickHouse ready for this release. Safe to repeat, and to run twice at once."""
 
+from collections.abc import Callable
 from contextlib import closing
 
 from pipeline.broker.topics import MESSAGES, Topics
@@ -19,8 +20,8 @@ DEFAULT_ORG = "default"
 _NEW_TOPIC_SECONDS = 10
 
 
-def set_up(settings: Settings) -> list[Migration]:
-    applied = migrate(settings)
+def set_up(settings: Settings, report: Callable[[str], None] = lambda _: None) -> list[Migration]:
+    applied = migrate(settings, report)
     store, topics = Store(settings), Topics(settings)
     known = ControlState.of(load_control_records(store))
     topics.create_missing(max(settings.partitions, known.homes.count))

@@ -4,7 +4,7 @@ from contextlib import closing
 from typing import Annotated
 
 from rich.filesize import decimal
-from typer import Argument, Option
+from typer import Argument, Option, echo
 
 from pipeline.cli.options import Org
 from pipeline.settings import Settings
@@ -40,7 +40,7 @@ def restore(
     """Restore a backup into a database that is missing or unused, and migrate it. Stop the workers first."""
     from pipeline.admin import restoring
 
-    copied, has_later_changes = restoring.restore(Settings.load(), source, database)
+    copied, has_later_changes = restoring.restore(Settings.load(), source, database, echo)
     print(f"Restored {copied.files:,} files, {decimal(copied.size_bytes)}.")
     if not has_later_changes:
         print(

@@ -18,18 +18,17 @@ def migrate(
 ) -> None:
     """Create or upgrade the topics and tables."""
     from pipeline.admin.setup import set_up
-    from pipeline.store.clickhouse import Store
-    from pipeline.store.migrations import pending
+    from pipeline.store.migrations import preview
 
     settings = Settings.load()
     start_logging(settings)
     if dry_run:
-        for migration in pending(Store(settings)):
-            print(f"-- {migration.name}")
-            for statement in migration.statements:
+        for heading, statements in preview(settings).items():
+            print(f"-- {heading}")
+            for statement in statements:
                 print(f"{statement.strip()}\n;\n")  # On a line of its own, since a comment may come last.
         return
-    for migration in set_up(settings):
+    for migration in set_up(settings, typer.echo):
         print(f"Applied {migration.name}")
     print("Topics and tables are up to date.")
 

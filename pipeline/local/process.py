@@ -5,7 +5,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import IO, Self
@@ -34,6 +34,8 @@ class Process:
         self.log = log
         self.environment = environment
         self.last_line = ""
+        self.on_line: Callable[[str], None] = lambda _: None
+        """Hears each line that the program prints, on another thread."""
         self._announced = False
         self._child: subprocess.Popen[str] | None = None
         self._copier: threading.Thread | None = None
@@ -150,6 +152,7 @@ class Process:
         with output:
             for line in output:
                 log.emit(logging.makeLogRecord({"msg": line.rstrip("\n")}))
+                self.on_line(line.rstrip("\n"))
                 # Java's stack frames say nothing of the cause.
                 if line.strip() and not line.startswith("\t"):
                     self.last_line = line.strip()

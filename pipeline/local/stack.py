@@ -13,6 +13,7 @@ from pipeline.local.ports import HOST, free_port, require_free
 from pipeline.local.process import GRACE_SECONDS, Process
 from pipeline.local.services import TIDEMARK, Service
 from pipeline.local.supervisor import supervising
+from pipeline.logs import UPGRADE_PROGRESS
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,20 @@ def running_stack(
         # ClickHouse goes first, so that it starts while Kafka is downloaded or formatted.
         servers, services = [stack.clickhouse, stack.kafka], [*stack.workers, stack.api]
         held.enter_context(_running(servers))
-        Process("migrate", [*TIDEMARK, "migrate"], folder.logs / "migrate.log", stack.api.environment).run()
+        _migrate(stack, report)
         held.enter_context(_running(services))
         held.enter_context(supervising([*servers, *services], report))
         held.enter_context(folder.published(stack.variables))
         yield stack
+
+
+def _migrate(stack: Stack, report: Callable[[str], None]) -> None:
+    """With no time limit, since an upgrade takes as long as the store is large."""
+    process = Process(
+        "migrate", [*TIDEMARK, "migrate"], stack.folder.logs / "migrate.log", stack.api.environment
+    )
+    process.on_line = lambda line: report(line) if line.startswith(UPGRADE_PROGRESS) else None
+    process.run()
 
 
 def _check_ports(ports: dict[str, int]) -> None:

@@ -9,6 +9,7 @@ from clickhouse_connect.driver.binding import quote_identifier
 from pipeline.errors import Refused
 from pipeline.store.clickhouse import QueryFailed, Store
 from pipeline.store.erasing import holds
+from pipeline.store.format_1 import tables as old_tables
 from pipeline.store.sql.accounts import checkpoints
 from pipeline.store.sql.state import WITH
 
@@ -107,8 +108,10 @@ def _was_used(server: Store) -> bool:
             "kind NOT IN ('topic', 'homes', 'spread', 'owner') AND (kind, org) != ('org', 'default')"
         ),
     }
-    return bool(names - _WRITTEN_BY_SET_UP) or any(
-        holds(server, f"{database}.{table}", sign, {})
-        for table, sign in signs_of_use.items()
-        if table in names
-    )
+    for name in names:
+        role = old_tables.WRITTEN_BY_SET_UP.get(name, name)
+        if role not in _WRITTEN_BY_SET_UP:
+            return True
+        if role in signs_of_use and holds(server, f"{database}.{name}", signs_of_use[role], {}):
+            return True
+    return False

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +11,12 @@ from clickhouse_connect.driver.binding import quote_identifier
 from pipeline.errors import Refused
 from pipeline.resources import SCHEMAS
 from pipeline.settings import Settings
+from pipeline.store import format_1
+from pipeline.store.catalog import table_names
 from pipeline.store.clickhouse import NO_SCHEMA, QueryFailed, Store
+from pipeline.store.format_1 import tables as old_tables
 from pipeline.store.replicas import catch_up, replicated, require_right_server
-from pipeline.store.views import outdated_views
+from pipeline.store.views import VIEWS, outdated_views
 
 FOLDER = SCHEMAS / "clickhouse"
 
@@ -40,7 +44,7 @@ class Migration(NamedTuple):
 
 
 def known() -> list[Migration]:
-    return [_read(path) for path in sorted(FOLDER.glob("*.sql"))][7:]
+    return [_read(path) for path in sorted(FOLDER.glob("*.sql"))]
 
 
 def pending(store: Store) -> list[Migration]:
@@ -65,13 +69,34 @@ def pending(store: Store) -> list[Migration]:
 
 
 def require_current(store: Store) -> None:
-    if waiting := pending(store):
-        raise Refused(f"database {store.database} lacks migration {waiting[0].name}: run `tidemark migrate`")
+    waiting, advice = pending(store), "run `tidemark migrate`"
+    names = table_names(store)
+    if old_tables.remain(names):
+        raise Refused(
+            f"database {store.database} is not yet upgraded from format 1: {advice}, and let it finish"
+        )
+    if waiting:
+        raise Refused(f"database {store.database} lacks migration {waiting[0].name}: {advice}")
+    if missing := VIEWS.keys() - names:
+        raise Refused(f"database {store.database} lacks the view {min(missing)}: {advice}")
     require_right_server(store)
 
 
-def migrate(settings: Settings) -> list[Migration]:
-    """Create the database if need be, and return the migrations that were applied."""
+def preview(settings: Settings) -> dict[str, list[str]]:
+    """The statements that `migrate` would run, under headings."""
+    store, server = Store(settings), Store(settings, in_database=False)
+    steps = {each.name: each.statements for each in _without_format_1(pending(store))}
+    if old_tables.remain(table_names(server)):
+        steps = {"Format 1's tables are set aside, copied and dropped. That SQL is not shown.": []} | steps
+    views = outdated_views(server)
+    return steps | ({"views": views} if views else {})
+
+
+def migrate(settings: Settings, report: Callable[[str], None] = lambda _: None) -> list[Migration]:
+    """Create the database if need be, and return the migrations that were applied.
+
+    `report` is given lines of progress, if the work may take long.
+    """
     store, server = Store(settings), Store(settings, in_database=False)
     require_right_server(server)
     waiting, applied = pending(store), _applied(store)
@@ -80,16 +105,34 @@ def migrate(settings: Settings) -> list[Migration]:
         server.execute(f"CREATE DATABASE IF NOT EXISTS {quote_identifier(store.database)}")
         for statement in _LEDGER:
             store.execute(statement)
-    for migration in lacking_checksum:
-        _record(store, migration)
-    for migration in waiting:
-        for statement in migration.statements:
-            store.execute(statement)
-        _record(store, migration)
+    _record(store, lacking_checksum)
+    needed = _without_format_1(waiting)
+    superseded = [each for each in waiting if each not in needed]
+    if old_tables.remain(table_names(store)):
+        _apply(store, superseded)  # Release 0.1.0 was interrupted while it made the store.
+        tables = [
+            statement for each in needed if each.name in format_1.SUCCESSORS for statement in each.statements
+        ]
+        format_1.upgrade(settings, tables, report)
+    else:
+        _record(store, superseded)
+    _apply(store, needed)
     for statement in outdated_views(store):
         store.execute(statement)
     catch_up(store)
-    return waiting
+    return needed
+
+
+def _without_format_1(migrations: Sequence[Migration]) -> list[Migration]:
+    """A new store only records those, since nothing that they make would remain."""
+    return [each for each in migrations if each.name not in old_tables.MIGRATIONS]
+
+
+def _apply(store: Store, migrations: Sequence[Migration]) -> None:
+    for migration in migrations:
+        for statement in migration.statements:
+            store.execute(statement)
+        _record(store, [migration])
 
 
 def _read(path: Path) -> Migration:
@@ -112,13 +155,18 @@ def _applied(store: Store) -> dict[int, str]:
     return {row["number"]: row.get("checksum", "") for row in rows}
 
 
-def _record(store: Store, migration: Migration) -> None:
-    store.execute(
-        """
-        INSERT INTO migrations (number, name, checksum, applied_at)
-        SELECT {number:UInt32}, {name:String}, {checksum:String},
-            ifNull((SELECT minOrNull(applied_at) FROM migrations WHERE number = {number:UInt32}), now())
-        """,
-        {"number": migration.number, "name": migration.name, "checksum": migration.checksum},
-        async_insert=0,
-    )
+def _record(store: Store, migrations: Sequence[Migration]) -> None:
+    if migrations:
+        store.execute(
+            """
+            INSERT INTO migrations (number, name, checksum, applied_at)
+            SELECT number, name, checksum, ifNull(first_applied, now()) FROM (
+                SELECT each.1 AS number, each.2 AS name, each.3 AS checksum
+                FROM (SELECT arrayJoin({migrations:Array(Tuple(UInt32, String, String))}) AS each)
+            ) AS given LEFT JOIN (
+                SELECT number, minOrNull(applied_at) AS first_applied FROM migrations GROUP BY number
+            ) AS earlier USING number
+            """,
+            {"migrations": [(each.number, each.name, each.checksum) for each in migrations]},
+            async_insert=0,
+        )

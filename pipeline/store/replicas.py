@@ -38,7 +38,9 @@ def require_right_server(store: Store) -> None:
             found = f"is replica {macros[0]['name']!r}" if macros else "has no `replica` macro"
             raise Refused(f"TIDEMARK_CLICKHOUSE_REPLICA is {store.replica!r}, and the server {found}")
     for table in store.rows(
-        "SELECT engine FROM system.tables WHERE database = {database:String} AND name = 'control_records'",
+        # At every step of an upgrade, a store has one of these.
+        "SELECT engine FROM system.tables "
+        "WHERE database = {database:String} AND name IN ('control_records', 'credentials')",
         {"database": store.database},
     ):
         if table["engine"].startswith("Replicated") != bool(store.replica):

@@ -4,7 +4,6 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from pipeline.store.journal import CHECKPOINT, READING, Journal, journal_rows
 
 from pipeline.admin.backups import back_up
 from pipeline.broker.topics import CONTROL, DEAD_LETTERS, MESSAGES
@@ -13,6 +12,9 @@ from pipeline.control.events import Claim, DeleteDevice
 from pipeline.errors import Unavailable
 from pipeline.local.clickhouse import ClickHouseServer
 from pipeline.store import backups
+from pipeline.store.checkpoints import load_checkpoints
+from pipeline.store.compaction import claims, run
+from pipeline.store.head import READING, HeadWriter, Superseded, head_rows
 from tests.support.deployment import Deployment, eventually
 
 KEYS = "SELECT key, id FROM keys ORDER BY id"
@@ -30,8 +32,7 @@ def points(deployment):
 
 
 def offsets(deployment):
-    (row,) = deployment.rows("SELECT sum(JSONExtractUInt(note, 'offset')) AS read FROM checkpoints FINAL")
-    return row["read"]
+    return sum(point.offset for point in load_checkpoints(deployment.store).values())
 
 
 def send(producer, first_ms, number):
@@ -44,9 +45,9 @@ def succeeds(done):
 
 @pytest.fixture(scope="module")
 def saved(kafka_server, clickhouse_server, tmp_path_factory):
-    """A full backup, then an incremental one, both taken while two workers store a steady stream."""
+    """A full backup, then an incremental one, taken while two workers store and compact a steady stream."""
     with Deployment(kafka_server, clickhouse_server, tmp_path_factory.mktemp("backup")) as source:
-        workers = [source.start_worker(wait=False), source.start_worker()]
+        workers = [source.start_worker(wait=wait, forget_period=1) for wait in (False, True)]
         name, first_ms, stop, sent = source.store.database, now_ms(), threading.Event(), []
 
         def stream():
@@ -129,14 +130,20 @@ def test_an_empty_stack_carries_on_with_the_same_key_ids(saved, kafka_server, cl
         assert newest == [{"key": "key-0"}, {"key": "new"}]
 
 
-def test_a_batch_that_a_dead_worker_left_is_finished_first(deployment):
+def test_no_batch_or_compaction_that_began_before_a_backup_writes_after_it(deployment):
     epoch = deployment.control.submit(Claim([0], ""))[0].sequence
-    journal = Journal(deployment.store, epoch, [0])
-    reading = {"org": ["default"], "device": ["pump"], "ts": [now_ms()]}
-    journal.write([journal_rows(READING, 1, reading), journal_rows(CHECKPOINT, 1, {"note": ["{}"]})])
+    writer, claim = HeadWriter(deployment.store, epoch, [0]), claims.Claim(deployment.store)
+
+    def write(device):
+        writer.commit([head_rows(READING, 1, {"org": ["default"], "device": [device], "ts": [now_ms()]})])
+
+    write("early")
     succeeds(deployment.run("backup", f"File('{deployment.store.database}')"))
-    assert deployment.rows("SELECT device FROM raw") == [{"device": "pump"}]
-    assert not deployment.rows("SELECT 1 FROM journal")
+    with pytest.raises(Superseded):
+        write("late")
+    with pytest.raises(Unavailable, match="another process"):
+        run(claim)
+    assert deployment.rows("SELECT device FROM messages") == [{"device": "early"}]
 
 
 def test_a_deletion_as_the_backup_begins_is_reported(deployment, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.errors import Refused
 from pipeline.settings import Settings
-from pipeline.store import migrations
+from pipeline.store import migrations, views
 from pipeline.store.clickhouse import Store
 from pipeline.store.migrations import known, migrate, require_current
 from pipeline.store.replicas import require_right_server
@@ -46,6 +46,7 @@ def new(clickhouse_server):
 def own_files(new, tmp_path, monkeypatch):
     """A store whose migrations are the files that the test writes to `tmp_path`."""
     monkeypatch.setattr(migrations, "FOLDER", tmp_path)
+    monkeypatch.setattr(views, "VIEWS", {})
     store = Store(Settings(**new))
     yield store
     store.execute(f"DROP DATABASE {store.database} SYNC")
@@ -113,7 +114,7 @@ def test_concurrent_runs_make_one_store(stack, new):
 
 def test_a_dry_run_prints_all_the_sql_and_changes_nothing(stack, new):
     printed = statements_of(stack.run("migrate", "--dry-run", **new))
-    created = {re.search(r"^CREATE [A-Z ]+ EXISTS (\w+)", each, re.MULTILINE)[1] for each in printed}
+    created = {re.search(r"^CREATE [A-Z ]+ (\w+)", each, re.MULTILINE)[1] for each in printed}
     assert created == {row["name"] for row in stack.rows("SHOW TABLES")} - {"migrations"}
     assert not stack.rows("SELECT 1 FROM system.databases WHERE name = {name:String}", name=new["namespace"])
     assert f"{new['namespace']}.messages" not in stack.admin.list_topics(timeout=30).topics
@@ -131,6 +132,30 @@ def test_a_newer_schema_is_refused(deployment, command):
 def test_a_worker_refuses_a_store_that_was_never_migrated(stack, new):
     refused = stack.run("worker", clickhouse=new["clickhouse"])
     assert (refused.returncode, "run `tidemark migrate`" in refused.stderr) == (2, True)
+
+
+def test_a_missing_view_is_refused_until_it_is_made_again(deployment):
+    deployment.store.execute("DROP VIEW rollup_1h")
+    with pytest.raises(Refused, match="lacks the view rollup_1h"):
+        require_current(deployment.store)
+    (printed,) = statements_of(deployment.run("migrate", "--dry-run"))
+    assert "CREATE OR REPLACE VIEW rollup_1h" in printed
+    migrate(deployment.settings)
+    require_current(deployment.store)
+
+
+def test_a_new_store_records_format_1_without_making_it(new, monkeypatch):
+    execute, statements = Store.execute, []
+
+    def noting(store, sql, *parameters, **settings):
+        statements.append(sql)
+        execute(store, sql, *parameters, **settings)
+
+    monkeypatch.setattr(Store, "execute", noting)
+    migrate(Settings(**new))
+    assert not [each for each in statements if re.search(r"\b(facts|journal|DROP|RENAME)\b", each)]
+    recorded = Store(Settings(**new)).rows("SELECT name, checksum FROM migrations FINAL ORDER BY number")
+    assert recorded == [{"name": each.name, "checksum": each.checksum} for each in known()]
 
 
 def test_a_running_api_stays_ready_through_the_next_migration(deployment):
@@ -151,7 +176,7 @@ def test_replicated_tables_are_the_same_tables(stack, new, tmp_path):
     for row in tables:
         original = plain[row["name"]]
         if original["engine"].endswith("MergeTree"):
-            place = f"'/clickhouse/tidemark/store/{row['name']}', '{{replica}}'"
+            place = f"'/clickhouse/tidemark/store/2/{row['name']}', '{{replica}}'"
             engine, version, rest = re.match(r"(\w+)(?:\((\w+)\))?(.*)", original["engine_full"]).groups()
             expected = f"Replicated{engine}({place}{f', {version}' if version else ''}){rest}"
             assert row["engine_full"].replace(", replicated_deduplication_window = 0", "") == expected
