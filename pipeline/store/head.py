@@ -1,8 +1,8 @@
 """Writing a batch exactly once.
 
-A batch is one insert into the head, with its checkpoints among its rows. That makes one part, which ClickHouse
-stores whole or not at all. A writer never repeats an insert. After any failure, it or its successor claims a
-new epoch, which ClickHouse holds against all later writes of the old one.
+A batch is one insert into the head, with its checkpoints among its rows. That makes one part, which
+ClickHouse stores whole or not at all. A writer never repeats an insert. After any failure, it or its
+successor claims a new epoch, which ClickHouse holds against all later writes of the old one.
 """
 
 from collections.abc import Collection, Mapping
@@ -31,7 +31,7 @@ _REPEATING_TEXT = pa.dictionary(pa.int32(), pa.string()), "LowCardinality(String
 _COLUMNS = {
     "partition": (pa.uint16(), "UInt16"),
     "kind": (pa.int8(), "Int8"),
-    "org": _REPEATING_TEXT,
+    "org": (pa.string(), "String"),
     "device": (pa.string(), "String"),
     "incarnation": (pa.uint32(), "UInt32"),
     "ts": _MILLISECONDS,
