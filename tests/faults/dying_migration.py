@@ -16,7 +16,9 @@ from pipeline.store.format_1 import copying
 from pipeline.store.migrations import migrate, require_current
 
 # Their copies are all alike, and each death takes seconds.
-_SPARED = re.compile(r"format_1_(credentials|\w+_values|sightings|letters|receipts|window_limits|purges|days)$")
+_SPARED = re.compile(
+    r"format_1_(credentials|\w+_values|sightings|letters|receipts|window_limits|purges|days)$"
+)
 
 
 def kind_of(sql):

@@ -165,10 +165,11 @@ def fill(deployment, api):
 
 def everything_stored(deployment):
     """Merges change the number of parts, but never the newest block."""
-    return contents(deployment.store), deployment.rows("""
-        SELECT table, max(max_block_number) FROM system.parts
-        WHERE database = currentDatabase() AND active AND rows > 0 GROUP BY table ORDER BY table
+    blocks = deployment.rows("""
+        SELECT table, max(max_block_number) AS newest FROM system.parts
+        WHERE database = currentDatabase() AND active AND rows > 0 GROUP BY table
     """)
+    return contents(deployment.store) | {f"blocks of {row['table']}": row["newest"] for row in blocks}
 
 
 def test_new_workers_wait_for_the_upgrade(upgraded):
@@ -254,7 +255,7 @@ def test_a_format_1_backup_restores(upgraded, unused):
     stop_all(deployment)
 
 
-def test_migrations_at_once_give_the_same_store_as_one(upgraded, clickhouse_server):
+def test_migrations_that_race_and_one_that_is_overtaken_give_the_same_store(upgraded, clickhouse_server):
     source = upgraded.deployment
 
     def restored(suffix):
@@ -262,8 +263,7 @@ def test_migrations_at_once_give_the_same_store_as_one(upgraded, clickhouse_serv
         source.store.execute(f"RESTORE DATABASE {source.store.database} AS {name} FROM {upgraded.backup}")
         return Settings(clickhouse=clickhouse_server.url_for(name))
 
-    alone, racing, overtaken = stores = [restored(each) for each in ("alone", "racing", "overtaken")]
-    migrate(alone)
+    racing, overtaken = stores = [restored(each) for each in ("racing", "overtaken")]
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(migrate, [racing] * 3))
     lines = []
@@ -277,8 +277,9 @@ def test_migrations_at_once_give_the_same_store_as_one(upgraded, clickhouse_serv
     migrate(overtaken, stall)
     assert "has taken over" in lines[-1]
     views = VIEWS.keys() - {"devices"}  # A device may go offline meanwhile.
-    first, *others = ((contents(store, views), store.rows(TABLES)) for store in map(Store, stores))
-    assert others == [first, first]
+    first, second = ((contents(store, views), store.rows(TABLES)) for store in map(Store, stores))
+    assert first == second
+    assert first[1] == source.rows(TABLES)
 
 
 def test_an_hour_that_has_lost_raw_rows_keeps_its_figures_and_takes_no_more(unused):

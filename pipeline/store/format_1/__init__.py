@@ -14,7 +14,7 @@ from pipeline.store.catalog import table_names
 from pipeline.store.clickhouse import NO_SCHEMA, QueryFailed, Store
 from pipeline.store.compaction.claims import Claim
 from pipeline.store.format_1 import copying, journal, progress, tables
-from pipeline.store.running_writes import COMPACTION
+from pipeline.store.running_writes import COMPACTION, running_writes
 
 SUCCESSORS = ("0008_tables", "0009_rollups")
 """The migrations whose tables the upgrade fills."""
@@ -66,12 +66,8 @@ def _run(store: Store, statements: Sequence[str]) -> None:
 
 def _wait_for_other_run(store: Store) -> None:
     """Until it has finished, or seems to have died."""
-    running = f"""
-        SELECT 1 FROM system.processes
-        WHERE Settings['log_comment'] = '{COMPACTION}' AND current_database = currentDatabase()
-    """
     seen = time.monotonic()
     while tables.remain(table_names(store)) and time.monotonic() < seen + _QUIET_SECONDS:
-        if store.rows(running):
+        if running_writes(store, COMPACTION):
             seen = time.monotonic()
         time.sleep(_POLL_SECONDS)

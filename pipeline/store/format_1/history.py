@@ -11,7 +11,7 @@ from pipeline.store.compaction.claims import Work
 from pipeline.store.format_1.sources import WITH_KEYS, key_list, key_name, key_names, of_devices
 from pipeline.store.sql.key_lists import NUMBER_COLUMNS, in_columns
 from pipeline.store.sql.plans import days, raw_row_days
-from pipeline.store.sql.records import HASH_OF_NUMBERS
+from pipeline.store.sql.records import hash_of_numbers
 from pipeline.store.sql.state import DEVICE
 
 _BUCKET = f"{DEVICE}, key, ts, total, points, low, high, last, last_ms"
@@ -38,8 +38,8 @@ def copy_raw_rows(work: Work, where: str) -> None:
     marked = "arrayMap(key -> if(last_revisions[key] > revision, concat('\\t', key), key), number_names)"
     work.claim.insert(
         f"""head (
-            segment, kind, {DEVICE}, ts, revision, fingerprint, number_keys, {", ".join(NUMBER_COLUMNS)},
-            other_keys, other_values
+            segment, kind, {DEVICE}, ts, revision, fingerprint, encoded_number_keys,
+            {", ".join(NUMBER_COLUMNS)}, encoded_other_keys, other_values
         )""",
         f"""
         {WITH_KEYS} SELECT {work.segment}, 'reading', {DEVICE}, ts, revision, fingerprint, {key_list(marked)},
@@ -77,15 +77,16 @@ def copy_fingerprints(work: Work, where: str) -> None:
         """,
     )
     zeros = ", ".join(f"0. AS {name}" for name in NUMBER_COLUMNS[:-1])
-    columns = f"{DEVICE}, ts, revision, age, number_keys, more_numbers, stored_on"
+    columns = f"{DEVICE}, ts, revision, age, encoded_number_keys, more_numbers, stored_on"
     work.claim.insert(
         f"raw_records ({columns}, fingerprint_rest, summarised, compaction, kept_days)",
         f"""
-        SELECT {columns}, toUInt64(fingerprint - {HASH_OF_NUMBERS}), true, {work.segment}, {raw_row_days()}
+        SELECT {columns}, toUInt64(fingerprint - {hash_of_numbers("encoded_number_keys")}),
+            true, {work.segment}, {raw_row_days()}
         FROM (
             SELECT *, 'old' AS age, toDate(arrived_at) AS stored_on, {zeros},
                 emptyArrayFloat64() AS more_numbers,
-                repeat('\\t\\n', if({without_rows}, numbers, 0)) AS number_keys
+                repeat('\\t\\n', if({without_rows}, numbers, 0)) AS encoded_number_keys
             FROM {rows}
         )
         """,
