@@ -16,7 +16,7 @@ from pipeline.store.sql.key_lists import NUMBER_COLUMNS, keys_of, unmarked
 from pipeline.store.sql.plans import kept
 from pipeline.store.sql.records import records
 from pipeline.store.sql.rollups import FIGURES, buckets
-from pipeline.store.sql.state import DEVICE, WITH
+from pipeline.store.sql.state import DEVICE, WITH_LIMITS
 from pipeline.store.views import NUMBER_MAP, OTHER_MAP, SHOWN_RAW
 
 _TIME = pa.timestamp("ms", "UTC")
@@ -85,7 +85,7 @@ def batches(store: Store, selection: Selection) -> Generator[pa.RecordBatch, Non
 def raw_keys(store: Store, selection: Selection) -> list[str]:
     """The keys that the selected raw rows hold, sorted."""
     sql = f"""
-        {WITH} SELECT DISTINCT arrayJoin({keys_of(unmarked("concat(number_keys, other_keys)"))}) AS key
+        {WITH_LIMITS} SELECT DISTINCT arrayJoin({keys_of(unmarked("concat(number_keys, other_keys)"))}) AS key
         FROM (SELECT DISTINCT number_keys, other_keys FROM {_raw_rows(_within(selection))}) ORDER BY key
     """
     keys: list[str] = store.table(sql, _parameters(selection))["key"].to_pylist()
@@ -134,7 +134,9 @@ def _device_after(store: Store, org: str, after: str, count: int) -> str | None:
 def _raw_block_rows(store: Store, where: str, parameters: dict[str, Any]) -> int:
     """ClickHouse limits a block only by its rows, and one row can take a megabyte."""
     values = "countSubstrings(number_keys, '\\n') + length(other_values)"
-    sql = f"{WITH} SELECT max(byteSize(other_values) + 64 * ({values})) AS bytes FROM {_raw_rows(where)}"
+    sql = (
+        f"{WITH_LIMITS} SELECT max(byteSize(other_values) + 64 * ({values})) AS bytes FROM {_raw_rows(where)}"
+    )
     widest: int = store.rows(sql, parameters)[0]["bytes"]
     return min(_BLOCK_ROWS, _BATCH_BYTES // (widest + 1) + 1)
 
@@ -168,14 +170,14 @@ def _raw_query(selection: Selection, where: str) -> str:
         wanted = "AND length(numbers) + length(others) > 0"
     # Only one incarnation of a device is shown. Naming it lets the rows be read in the tables' own order.
     return f"""
-        {WITH} SELECT device, ts, {numbers} AS numbers, {others} AS others
+        {WITH_LIMITS} SELECT device, ts, {numbers} AS numbers, {others} AS others
         FROM {_raw_rows(where)} {wanted} ORDER BY {DEVICE}, ts, revision
     """
 
 
 def _rollup_query(selection: Selection, where: str, order: str = "device, start, key") -> str:
     return f"""
-        {WITH} SELECT device, toDateTime64(start, 3, 'UTC') AS ts, key, {FIGURES}
+        {WITH_LIMITS} SELECT device, toDateTime64(start, 3, 'UTC') AS ts, key, {FIGURES}
         FROM ({buckets(selection.level, where, by_place=False)})
         WHERE {of_keys(selection.keys)} AND {kept(selection.level, "start")} AND {NOT_DELETED}
         ORDER BY {order}

@@ -12,7 +12,7 @@ from pipeline.store.sql.key_lists import NUMBERS, keys_of, unmarked
 from pipeline.store.sql.plans import kept
 from pipeline.store.sql.records import numbers, records
 from pipeline.store.sql.rollups import FIGURES, buckets
-from pipeline.store.sql.state import DEVICE, WITH
+from pipeline.store.sql.state import DEVICE, WITH_LIMITS
 from pipeline.store.sql.windows import windows
 
 SHOWN_RAW = f"age = 'raw' AND {kept('raw')} AND {NOT_DELETED}"
@@ -82,9 +82,11 @@ def outdated_views(store: Store) -> list[str]:
         {"database": store.database},
     )
     comments = {row["name"]: row["comment"] for row in held}
-    digests = {name: hashlib.sha256((WITH + query).encode()).hexdigest() for name, query in VIEWS.items()}
+    digests = {
+        name: hashlib.sha256((WITH_LIMITS + query).encode()).hexdigest() for name, query in VIEWS.items()
+    }
     return [
-        f"CREATE OR REPLACE VIEW {name} AS ({WITH} {VIEWS[name]}) COMMENT '{digest}'"
+        f"CREATE OR REPLACE VIEW {name} AS ({WITH_LIMITS} {VIEWS[name]}) COMMENT '{digest}'"
         for name, digest in digests.items()
         if comments.get(name) != digest
     ]

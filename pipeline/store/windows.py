@@ -13,7 +13,7 @@ from pipeline.store.erasing import change_and_wait, drop_partitions, holds
 from pipeline.store.reading import OF_DEVICE, of_keys
 from pipeline.store.sql.deletions import NEVER_DELETED
 from pipeline.store.sql.key_lists import COUNTS, keys_of, marked
-from pipeline.store.sql.state import COMMITTED, COMPACTED, DEVICE, WITH
+from pipeline.store.sql.state import COMMITTED, COMPACTED, DEVICE, WITH_LIMITS
 from pipeline.store.sql.windows import MAX_DATA, windows
 
 _RECORDS_AT_ONCE = 16  # Each can hold megabytes of other keys' texts.
@@ -23,7 +23,7 @@ _EVENT = "bitShiftLeft(toUInt64(toUnixTimestamp64Milli(ts)), 21) + least(revisio
 _EVENTS_IN_ROW = "countSubstrings(encoded_keys, '\\n') - countSubstrings(encoded_keys, '\\t')"
 # Where all of a device's records have the same keys, its series are alike, and one stands for all.
 _SURPLUS = f"""
-    INSERT INTO surplus_events {WITH} SELECT * FROM (
+    INSERT INTO surplus_events {WITH_LIMITS} SELECT * FROM (
         SELECT {DEVICE}, key, arraySlice(arrayReverseSort(groupArrayArray(events)), {MAX_DATA} + 1) AS surplus
         FROM (
             SELECT *, count() OVER device_rows AS key_lists,
@@ -35,7 +35,7 @@ _SURPLUS = f"""
         GROUP BY {DEVICE}, key
     ) WHERE notEmpty(surplus) AND {NEVER_DELETED}
 """
-# Two numbers are a third as costly to look up as the names. Only at the same millisecond could a hash mislead.
+# Two numbers cost a third as much to look up as names. Equal hashes would also need the same millisecond.
 _SURPLUS_EVENTS = f"""
     FROM (SELECT sipHash64({DEVICE}) AS hash, key, events FROM surplus_events) ARRAY JOIN events AS event
 """
@@ -58,12 +58,14 @@ def stored_windows(
     settings = {"max_block_size": _RECORDS_AT_ONCE, "max_threads": 1} | settings
     sizes = windows(OF_DEVICE, of_keys(keys), "length(text)")
     (size,) = store.rows(
-        f"{WITH} SELECT count() AS events, sum(text) AS text_bytes FROM ({sizes})", parameters, **settings
+        f"{WITH_LIMITS} SELECT count() AS events, sum(text) AS text_bytes FROM ({sizes})",
+        parameters,
+        **settings,
     )
     check_windows_size(size["events"], size["text_bytes"])
     return store.table(
         f"""
-        {WITH} SELECT key, toUnixTimestamp64Milli(events.ts) AS ts, value, text
+        {WITH_LIMITS} SELECT key, toUnixTimestamp64Milli(events.ts) AS ts, value, text
         FROM ({windows(OF_DEVICE, of_keys(keys))}) AS events ORDER BY key, ts, revision
         """,
         parameters,
@@ -84,7 +86,7 @@ def small_windows(store: Store, org: str, device: str, incarnation: int) -> pa.T
 def trim_is_due(store: Store, now_ms: int, period_seconds: int) -> bool:
     """Whether the last compaction inserted events, and forgetPeriod has passed since the last check."""
     checked_ms = _number(store, "SELECT max(trimmed_ms) FROM compaction_state")
-    inserted = f"compaction = ({WITH} SELECT {COMPACTED})"
+    inserted = f"compaction = ({WITH_LIMITS} SELECT {COMPACTED})"
     return now_ms >= checked_ms + period_seconds * SECOND_MS and holds(store, "recent_records", inserted, {})
 
 
@@ -127,7 +129,7 @@ def _without_empty(key_list: str) -> str:
 
 
 def _drop_empty_partitions(store: Store) -> None:
-    compacted = _number(store, f"{WITH} SELECT {COMPACTED}")
+    compacted = _number(store, f"{WITH_LIMITS} SELECT {COMPACTED}")
     in_use = "SELECT DISTINCT toString(compaction) FROM recent_records WHERE encoded_keys != ''"
     drop_partitions(
         store, "recent_records", f"toUInt64OrNull(partition) <= {compacted} AND partition NOT IN ({in_use})"

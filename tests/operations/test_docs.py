@@ -13,7 +13,6 @@ from pipeline.clock import now_ms
 from pipeline.control.events import Org
 from pipeline.control.plans import create_org
 from pipeline.store.analysts import VIEWS
-from pipeline.store.clickhouse import QueryFailed
 from tests.operations.reference import PAGES, ROOT
 
 HOUR_MS = 3_600_000
@@ -86,7 +85,9 @@ def used(stack):
     """The counter recipe's answer for a device. Its organisation keeps these out of the other recipes."""
     create_org(stack.control, Org("meters"))
     start_ms = (now_ms() // HOUR_MS - 10) * HOUR_MS
-    series = {name: readings for name, (readings, _) in COUNTERS.items()} | {"corrected": [(0, 5), (0, 4)]}
+    series = {name: readings for name, (readings, _) in COUNTERS.items()} | {
+        "corrected": [(0, 5), (10, 7), (10, 9999)]
+    }
     stack.send(
         [
             (name, start_ms + minute * 60_000, {"energy": value})
@@ -104,9 +105,8 @@ def test_the_counter_recipe_survives_resets_and_zeros(used, case):
     assert [row["used"] for row in used(case)] == pytest.approx(COUNTERS[case][1])
 
 
-def test_the_counter_recipe_does_not_guess_between_two_values(used):
-    with pytest.raises(QueryFailed, match="two values at one time"):
-        used("corrected")
+def test_the_counter_recipe_takes_a_corrected_value(used):
+    assert [row["used"] for row in used("corrected")] == [2]
 
 
 def test_the_views_have_the_listed_columns(stack):

@@ -11,7 +11,7 @@ from pipeline.store.clickhouse import QueryFailed, Store
 from pipeline.store.erasing import drop_partitions, erase_and_wait, holds
 from pipeline.store.replicas import catch_up
 from pipeline.store.running_writes import BATCH, COMPACTION, wait_for_writes
-from pipeline.store.sql.state import NEW, UNMOVED, WITH
+from pipeline.store.sql.state import NEW, UNMOVED, WITH, WITH_LIMITS
 
 SETTINGS: dict[str, Any] = {
     "async_insert": 0,
@@ -53,7 +53,7 @@ class Claim:
         fence = f"NOT throwIf(NOT {self.holds}, 'a newer claim')"
         try:
             self.store.execute(
-                f"INSERT INTO {table} {WITH} SELECT * FROM ({query}) WHERE {fence}", **SETTINGS
+                f"INSERT INTO {table} {WITH_LIMITS} SELECT * FROM ({query}) WHERE {fence}", **SETTINGS
             )
         except QueryFailed as failure:
             if failure.name == "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO":

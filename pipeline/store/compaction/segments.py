@@ -5,7 +5,9 @@ from pipeline.store.sql import accounts, devices, windows
 from pipeline.store.sql.deletions import NEVER_DELETED
 from pipeline.store.sql.state import COMPACTED, DEVICE
 
-_IN_ORDER = f"ORDER BY kind, {DEVICE}, ts"  # To merge the head's parts costs half as much as to sort their rows.
+_IN_ORDER = (
+    f"ORDER BY kind, {DEVICE}, ts"  # To merge the head's parts costs half as much as to sort their rows.
+)
 
 
 def compact_segment(work: Work) -> None:

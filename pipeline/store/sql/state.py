@@ -7,11 +7,11 @@ while a compaction moves it.
 
 from pipeline.store.sql.plans import PLANS
 
-WITH = f"""WITH
-    (SELECT (max(compacted), max(open_from), max(emptied)) FROM compaction_state) AS state,
-    {PLANS} AS plans,
+WITH = "WITH (SELECT (max(compacted), max(open_from), max(emptied)) FROM compaction_state) AS state"
+WITH_LIMITS = f"""{WITH}, {PLANS} AS plans,
     (SELECT argMax((max_data, forget_seconds), set_at) FROM window_limits) AS window_limits
 """
+"""For a query that also needs plans or the windows' limits. Others would lose milliseconds parsing them."""
 
 COMPACTED, OPEN_FROM, EMPTIED = "state.1", "state.2", "state.3"
 
