@@ -79,7 +79,7 @@ CREATE TABLE IF NOT EXISTS head (
 PARTITION BY segment
 ORDER BY (kind, org, device, incarnation, ts)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 5, index_granularity = 1024,
-    min_bytes_for_wide_part = '64Mi', default_compression_codec = 'LZ4', max_bytes_to_merge_at_max_space_in_pool = '64Mi';
+    min_bytes_for_wide_part = '64Mi', default_compression_codec = 'LZ4', max_bytes_to_merge_at_max_space_in_pool = '32Mi';
 
 -- How far the head has been compacted. Every column only grows, and one row moves several at once.
 CREATE TABLE IF NOT EXISTS compaction_state (
