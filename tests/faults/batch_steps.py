@@ -1,22 +1,26 @@
 """Importing this puts the steps of a worker's start and of its batches under orders."""
 
+import itertools
 import threading
 
 from pipeline.batch import decoded_batch
+from pipeline.batch.budget import Budget, OverTime
 from pipeline.broker.delivery import SyncProducer
 from pipeline.broker.topics import CONTROL, DEAD_LETTERS, MESSAGES
 from pipeline.store.head import HeadWriter
 from pipeline.worker.app import Worker
 from pipeline.worker.partition_owner import PartitionOwner
 from pipeline.worker.slow_flows.catch_up import CatchUp
-from tests.faults.tracing import around, reach, trace
+from tests.faults.tracing import FOLDER, around, reach, trace
 
 _STEP_AFTER_DELIVERY = {CONTROL: "asked for keys", MESSAGES: "forwarded", DEAD_LETTERS: "sent letters"}
+_SLOW_ORG, _SLOW_EVERY = "counting", 50
+_batches = itertools.count(1)
 
 
 class _InHand(threading.local):
     batch = None
-    late = False
+    late = slow = False
 
 
 _in_hand = _InHand()
@@ -43,6 +47,7 @@ def _claim(create, *arguments, **named):
 @around(PartitionOwner, "commit_batch")
 def _commit(commit, owner, batch):
     _in_hand.batch = details = {"epoch": owner.epoch, "ranges": [span[:3] for span in batch.spans]}
+    _in_hand.slow = next(_batches) % _SLOW_EVERY == 0 or any(FOLDER.glob("* late.order"))
     try:
         trace("began", **details)
         reach("fetched", **details)
@@ -52,7 +57,16 @@ def _commit(commit, owner, batch):
         trace("failed", error=type(error).__name__, **details)
         raise
     finally:
-        _in_hand.batch = None
+        _in_hand.batch, _in_hand.slow = None, False
+
+
+@around(Budget, "step")
+def _step(step, budget, org):
+    """One organisation falls behind now and then, and when an order needs it to, whatever the budget."""
+    if _in_hand.slow and _SLOW_ORG in budget._orgs and budget._orgs.index(_SLOW_ORG) in org:
+        _in_hand.slow = False
+        raise OverTime([_SLOW_ORG])
+    return step(budget, org)
 
 
 @around(CatchUp, "take_turn")

@@ -220,7 +220,8 @@ def main():
         KafkaServer(folder / "kafka") as kafka,
         ClickHouseServer(folder / "clickhouse") as clickhouse,
         Proxy(clickhouse.port) as proxy,
-        Rig(kafka, clickhouse, folder, proxy) as rig,
+        # With the rig's usual budget, the bulk load would always be behind and never in a batch.
+        Rig(kafka, clickhouse, folder, proxy, flow_seconds=10) as rig,
     ):
         passed = run(rig, options)
     if not passed:
