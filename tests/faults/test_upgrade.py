@@ -14,6 +14,7 @@ from pipeline.messages.avro.wire import RECEIPT_KEY
 from pipeline.settings import Settings
 from pipeline.store.clickhouse import Store
 from pipeline.store.migrations import migrate
+from pipeline.store.purges import TABLES as TABLES_OF_DEVICES
 from pipeline.store.receipts import new_receipt, read_receipt
 from pipeline.store.views import VIEWS
 from tests.faults import dying_migration
@@ -164,10 +165,13 @@ def fill(deployment, api):
 
 
 def everything_stored(deployment):
-    """Merges change the number of parts, but never the newest block."""
+    """Merges change the number of parts, but never the newest block.
+
+    An old worker may note one more step of a purge, which is true still: deleted devices are not copied.
+    """
     blocks = deployment.rows("""
         SELECT table, max(max_block_number) AS newest FROM system.parts
-        WHERE database = currentDatabase() AND active AND rows > 0 GROUP BY table
+        WHERE database = currentDatabase() AND active AND rows > 0 AND table != 'purges' GROUP BY table
     """)
     return contents(deployment.store) | {f"blocks of {row['table']}": row["newest"] for row in blocks}
 
@@ -220,6 +224,11 @@ def test_every_view_is_as_the_model_says_and_stays_so_when_all_is_sent_again(upg
     ledger.check_through_compaction()
 
 
+def erased(deletion):
+    """ClickHouse may take minutes to remove the parts that its merges have replaced."""
+    return deletion["state"] == "done" or "files that it has replaced" in (deletion["waiting_for"] or "")
+
+
 def test_keys_tokens_and_deletions_carry_over(upgraded):
     deployment, secrets = upgraded.deployment, upgraded.secrets
     deployment.start_worker(wait=False)
@@ -237,7 +246,9 @@ def test_keys_tokens_and_deletions_carry_over(upgraded):
         assert answers == {"kept": 400, "revoked": 401, "unpurged": 401}
         for device in "purged", "unpurged":
             path = f"{device_path('default', device)}/deletion"
-            eventually(lambda: ok(api.get(path))["state"] == "done", 100)  # noqa: B023
+            eventually(lambda: erased(ok(api.get(path))), what=f"the purge of {device}")  # noqa: B023
+    for table in TABLES_OF_DEVICES:
+        assert not deployment.rows(f"SELECT 1 FROM {table} WHERE device IN ('purged', 'unpurged')")
 
 
 def test_a_format_1_backup_restores(upgraded, unused):
