@@ -6,8 +6,8 @@ from pipeline.clock import DAY_MS, HOUR_MS
 from pipeline.store.clickhouse import Store
 from pipeline.store.sql.devices import RANKED_MS, latest_values
 from pipeline.store.sql.key_lists import EACH_VALUE, NUMBER_COLUMNS, unmarked
-from pipeline.store.sql.records import records
-from pipeline.store.sql.state import DEVICE, NEW, WITH
+from pipeline.store.sql.records import IN_HEAD, records
+from pipeline.store.sql.state import COMMITTED, DEVICE, NEW, WITH
 
 _GIVEN_DEVICES = f"({DEVICE}) IN (SELECT {DEVICE} FROM given)"
 _TS_RANGE = "ts BETWEEN fromUnixTimestamp64Milli({first:Int64}) AND fromUnixTimestamp64Milli({last:Int64})"
@@ -103,25 +103,30 @@ class Lookups:
         """The `row` of each given hour that has received more numbers than its raw rows still account for.
 
         A row counts only while its TTL is over a day away, which leaves compaction the time to read it.
+        One in the head counts only if a compaction that is under way has put it in the stored hour.
         """
         in_hours = (
             f"{_TS_RANGE} AND ({DEVICE}, toStartOfHour(ts)) IN (SELECT {DEVICE}, toDateTime(ts) FROM given)"
         )
         lasting = "toUInt32(toDate(ts)) + kept_days >= {today:UInt32}"
-        known = [
-            DEVICE,
-            "toStartOfHour(ts) AS hour",
-            "-toInt64(countSubstrings(encoded_number_keys, '\\n')) AS numbers",
-        ]
+        numbers = "sum(countSubstrings(encoded_number_keys, '\\n'))"
+        known = f"{DEVICE}, toStartOfHour(ts) AS hour, {numbers} AS numbers"
         bounds = _range_of(hours)
         rows = self._store.table(
             f"""
             {WITH} SELECT row FROM given WHERE ({DEVICE}, toDateTime(ts)) IN (
                 SELECT {DEVICE}, hour FROM (
-                    {records(known, in_hours, in_raw=lasting)}
+                    SELECT {known}, segment, 0 AS received FROM head
+                    WHERE {IN_HEAD} AND {in_hours} GROUP BY ALL
                     UNION ALL
-                    SELECT {DEVICE}, ts, toInt64(received) FROM hour_rollups FINAL WHERE {in_hours}
-                ) GROUP BY ALL HAVING sum(numbers) > 0
+                    SELECT {known}, 0, 0 FROM raw_records
+                    WHERE {COMMITTED} AND {in_hours} AND {lasting} GROUP BY {DEVICE}, hour
+                    UNION ALL
+                    SELECT {DEVICE}, ts, 0, compaction, received FROM hour_rollups FINAL WHERE {in_hours}
+                ) GROUP BY ALL HAVING sum(received) > arraySum(
+                    (count, at, last) -> count * (at <= last), groupArray(numbers), groupArray(segment),
+                    arrayWithConstant(count(), maxIf(segment, received > 0))
+                )
             )
             """,
             {"first": bounds["first"], "last": bounds["last"] + HOUR_MS - 1, "today": now_ms // DAY_MS},

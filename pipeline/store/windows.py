@@ -9,7 +9,7 @@ from pipeline.clock import SECOND_MS
 from pipeline.messages.limits import check_windows_size
 from pipeline.store.clickhouse import QueryFailed, Store
 from pipeline.store.compaction.claims import SETTINGS
-from pipeline.store.erasing import change_and_wait, drop_partitions, holds
+from pipeline.store.erasing import change_and_wait, drop_partitions, erase_and_wait, holds
 from pipeline.store.reading import OF_DEVICE, of_keys
 from pipeline.store.sql.deletions import NEVER_DELETED
 from pipeline.store.sql.key_lists import COUNTS, keys_of, marked
@@ -109,7 +109,7 @@ def trim(store: Store, now_ms: int) -> int:
             surplus = f"({event}) IN (SELECT hash, event {_SURPLUS_EVENTS} WHERE {chosen})"
             change_and_wait(store, "recent_records", f"UPDATE encoded_keys = {keys}", surplus, {})
     store.execute("TRUNCATE TABLE surplus_events")
-    _drop_empty_partitions(store)
+    _free_disk(store)
     return max(before - _events(store, "1"), 0)
 
 
@@ -119,7 +119,7 @@ def collect(store: Store, now_ms: int) -> int:
     expired = f"encoded_keys != '' AND ts < fromUnixTimestamp64Milli({max(now_ms - seconds * SECOND_MS, 0)})"
     if events := _events(store, expired):
         change_and_wait(store, "recent_records", "UPDATE encoded_keys = ''", expired, {})
-        _drop_empty_partitions(store)
+        _free_disk(store)
     return events
 
 
@@ -128,12 +128,16 @@ def _without_empty(key_list: str) -> str:
     return f"replaceRegexpOne({key_list}, '^(\\t[^\\n]*\\n)+$', '')"
 
 
-def _drop_empty_partitions(store: Store) -> None:
-    compacted = _number(store, f"{WITH_LIMITS} SELECT {COMPACTED}")
-    in_use = "SELECT DISTINCT toString(compaction) FROM recent_records WHERE encoded_keys != ''"
-    drop_partitions(
-        store, "recent_records", f"toUInt64OrNull(partition) <= {compacted} AND partition NOT IN ({in_use})"
-    )
+def _free_disk(store: Store) -> None:
+    """Drop the partitions that have no event left, and rewrite those that have lost most of their records."""
+    for row in store.rows(f"""
+        {WITH_LIMITS} SELECT compaction, countIf(encoded_keys != '') AS left FROM recent_records
+        WHERE {COMMITTED} GROUP BY compaction HAVING 2 * left < count()
+    """):
+        if row["left"]:
+            erase_and_wait(store, "recent_records", "encoded_keys = ''", {}, str(row["compaction"]))
+        else:
+            drop_partitions(store, "recent_records", f"partition = '{row['compaction']}'")
 
 
 def _events(store: Store, where: str) -> int:

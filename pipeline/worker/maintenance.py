@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.5
 _RETRY_SECONDS = 5
 _LOOK_SECONDS = 5
+_DROP_DELAY_SECONDS = 1  # A query that began before a commit may not have opened the head yet.
 _QUERY_SECONDS = 3600  # One statement of a compaction can take minutes.
 
 
@@ -57,7 +58,7 @@ class Maintenance:
             metrics.head_rows.set(0)
             self._may_have_emptied = True  # Another worker may die between its commit and its drop.
             return False
-        if self._may_have_emptied:  # Not at once, which leaves time to queries that began before the commit.
+        if self._may_have_emptied:
             compaction.drop_emptied(self._store)
             self._may_have_emptied = False
         head, control = measure_head(self._store), self._services.control
@@ -68,15 +69,14 @@ class Maintenance:
             return True
         with metrics.compaction_failures.count_exceptions():
             claim = Claim(self._store)
-            if (
-                control.sync().homes.hold
-            ):  # After the claim, so that a backup either is seen or ends the claim.
+            if control.sync().homes.hold:  # Only now, so that a backup either is seen or ends the claim.
                 return True
             self._may_have_emptied = True
             with metrics.compaction_duration.time():
                 compaction.run(claim, everything=head.crowded)
         if windows.trim_is_due(self._store, now_ms(), self._period_seconds):
             metrics.erased_events.labels("database", "count").inc(windows.trim(self._store, now_ms()))
+        time.sleep(_DROP_DELAY_SECONDS)
         return True
 
     def _collect(self) -> bool:

@@ -262,8 +262,11 @@ CREATE TABLE IF NOT EXISTS latest_values (
     text String,
     partition UInt16,
     batch UInt64,
+    version UInt128 MATERIALIZED bitShiftLeft(toUInt128(bitShiftRight(rank, 21)), 85)
+        + bitShiftLeft(toUInt128(bitNot(batch)), 21) + rank % 2097152
+        COMMENT 'At one timestamp the earlier batch wins, even if revisions began anew when its row expired',
     INDEX by_batch batch TYPE minmax GRANULARITY 64
-) ENGINE = ReplacingMergeTree(rank)
+) ENGINE = ReplacingMergeTree(version)
 ORDER BY (org, device, incarnation, key)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60, index_granularity = 2048,
     default_compression_codec = 'LZ4';
@@ -356,7 +359,7 @@ ORDER BY only
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 60;
 
 -- The state manager's table. One row a record, which costs far less to write than one an event.
--- An event is erased by marking its key, and a partition is dropped when it has no event left.
+-- An event is erased by marking its key, and a partition is rewritten when it has lost most of its records.
 CREATE TABLE IF NOT EXISTS recent_records (
     compaction UInt32,
     org String,

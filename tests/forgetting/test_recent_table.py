@@ -9,7 +9,7 @@ from pipeline.clock import now_ms
 from pipeline.store import windows
 from pipeline.store.head import READING, HeadWriter, head_rows
 from pipeline.store.sql import windows as sql
-from pipeline.store.sql.state import WITH
+from pipeline.store.sql.state import WITH_LIMITS
 from tests.forgetting.support import count
 
 MAX_DATA = 5
@@ -69,7 +69,7 @@ class Table:
 
     def _read(self, source):
         query = (
-            f"{WITH} SELECT device, key, toUnixTimestamp64Milli(ts), revision, value, text FROM ({source})"
+            f"{WITH_LIMITS} SELECT device, key, toUnixTimestamp64Milli(ts), revision, value, text FROM ({source})"
         )
         return sorted(tuple(row.values()) for row in self.store.rows(query))
 
@@ -98,12 +98,15 @@ def test_a_trim_with_nothing_to_cut_only_notes_the_check(table):
     assert parts(table) == before
 
 
-def test_a_trim_drops_the_partitions_that_it_has_emptied(table):
+def test_a_trim_frees_the_disk_of_partitions_that_are_mostly_erased(table):
     table.insert()
     table.start_ms += 200
     table.insert(1500)
     windows.trim(table.store, now_ms())
     assert table.store.rows("SELECT DISTINCT compaction FROM recent_records") == [{"compaction": 2}]
+    assert count(table.deployment, "recent_records") == len(
+        {(each[0], *each[2:4]) for each in table.expected()}
+    )
 
 
 @pytest.mark.parametrize(

@@ -138,11 +138,37 @@ def test_an_hour_whose_rows_expire_before_a_late_reading_is_compacted_loses_noth
     deployment.compact()
     deployment.send([("pump", hour + 2, {"flow": 8})])
     deployment.store.execute("ALTER TABLE raw_records DELETE WHERE number_1 = 1", mutations_sync=1)
+    deployment.send([("pump", hour + 1, {"flow": 1})])
     deployment.compact()
     assert hour_and_day() == {(13, 3, 1, 8, 4)}
     deployment.send([("pump", hour + 1, {"flow": 1}), ("pump", hour + 3, {"flow": 5})])
-    assert [row["reason"] for row in deployment.rows("SELECT reason FROM dead_letters")] == ["too_old"] * 2
+    assert [row["reason"] for row in deployment.rows("SELECT reason FROM dead_letters")] == ["too_old"] * 3
     assert hour_and_day() == {(13, 3, 1, 8, 4)}
+
+
+def test_a_latest_value_keeps_the_first_arrival_after_its_row_has_expired(deployment):
+    worker, ts = deployment.start_worker(), now_ms() - 80 * DAY_MS
+    deployment.send([("door", ts, {"state": "open"})])
+    deployment.compact()
+    worker.stop()
+    deployment.store.execute("TRUNCATE TABLE raw_records")
+    deployment.start_worker()
+    deployment.send([("door", ts, {"state": "shut"})])
+    for _ in range(2):
+        assert deployment.rows("SELECT json FROM latest") == [{"json": '"open"'}]
+        deployment.compact()
+        deployment.store.execute("OPTIMIZE TABLE latest_values FINAL")
+
+
+def test_a_slice_is_sized_by_what_late_readings_make_it_read_again(deployment, monkeypatch):
+    hour, devices = (now_ms() // HOUR_MS - 3) * HOUR_MS, ("a", "b", "c")
+    worker = deployment.start_worker()
+    deployment.send([(device, hour + ms, {"flow": 1}) for device in devices for ms in range(1000)])
+    deployment.compact()
+    deployment.send([(device, hour + 5000, {"flow": 1}) for device in devices])
+    worker.stop()
+    monkeypatch.setattr(hours, "SLICE_NUMBERS", 1000)
+    assert len(hours.list_touched_hours(Claim(deployment.store).close_segment(everything=True))) == 3
 
 
 @pytest.mark.parametrize(

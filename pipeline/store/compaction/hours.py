@@ -15,7 +15,6 @@ DENSE_RECORDS = 1200
 SLICE_NUMBERS = 16_000_000
 """About how many numbers are in memory at once."""
 
-_REREAD_NUMBERS = 2000  # A guess at what `raw_records` has for an hour that gets a late reading.
 _HOUR = f"{DEVICE}, toStartOfHour(ts)"
 _KEYS = "encoded_number_keys"
 _WIDTH = f"countSubstrings({_KEYS}, '\\n')"
@@ -23,18 +22,23 @@ _WIDTH = f"countSubstrings({_KEYS}, '\\n')"
 
 def list_touched_hours(work: Work) -> list[int]:
     """Share them out among slices, in the order of the tables' keys. Returns the slices' numbers."""
+    moving = f"head WHERE {IN_HEAD} AND {work.moving}"
     work.claim.insert(
         "touched_hours",
         f"""
         SELECT {work.claim.token},
-            intDiv(sum(weight) OVER (ORDER BY {DEVICE}, hour ROWS UNBOUNDED PRECEDING), {SLICE_NUMBERS}),
+            intDiv(sum(weight + reread) OVER (ORDER BY {DEVICE}, hour ROWS UNBOUNDED PRECEDING),
+            {SLICE_NUMBERS}),
             {DEVICE}, hour, records >= {DENSE_RECORDS}
         FROM (
-            SELECT {_HOUR} AS hour, count() AS records,
-                sum(greatest({_WIDTH}, {len(PLACES)}))
-                    + if(hour < {OPEN_FROM}, least({_REREAD_NUMBERS}, 100 * records), 0) AS weight
-            FROM head WHERE {IN_HEAD} AND {work.moving} GROUP BY {DEVICE}, hour
-        ) WHERE {NEVER_DELETED}
+            SELECT {_HOUR} AS hour, count() AS records, sum(greatest({_WIDTH}, {len(PLACES)})) AS weight
+            FROM {moving} GROUP BY {DEVICE}, hour
+        ) AS new LEFT JOIN (
+            SELECT {DEVICE}, ts AS hour, sum(received) AS reread FROM hour_rollups FINAL
+            WHERE ts >= {OPEN_FROM} OR ({DEVICE}, ts) IN (SELECT {_HOUR} FROM {moving} AND ts < {OPEN_FROM})
+            GROUP BY {DEVICE}, hour
+        ) AS stored USING ({DEVICE}, hour)
+        WHERE {NEVER_DELETED}
         """,
     )
     rows = work.claim.store.rows(f"SELECT DISTINCT slice FROM touched_hours WHERE claim = {work.claim.token}")

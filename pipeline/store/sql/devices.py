@@ -10,6 +10,11 @@ RANK = "toUInt64(toUnixTimestamp64Milli(ts) * 2097152 + 2097151 - least(revision
 """`messages.latest_rule` as a number: the newest timestamp wins, and there the first to arrive."""
 RANKED_MS = "toInt64(bitShiftRight(rank, 21))"
 
+# As in the table `latest_values`.
+_VERSION = f"""
+    bitShiftLeft(toUInt128({RANKED_MS}), 85)
+    + bitShiftLeft(toUInt128(bitNot(candidates.batch)), 21) + rank % 2097152
+"""
 _VALUES = f"{DEVICE}, batch, number_keys, {', '.join(NUMBER_COLUMNS)}, other_keys, other_values"
 
 
@@ -32,9 +37,10 @@ def new_latest_values(where: str) -> str:
 def latest_values(where: str = "1", of_keys: str = "1") -> str:
     """`DEVICE`, `key`, `ms`, `value`, `text` and the `batch` that brought it."""
     return f"""
-        SELECT {DEVICE}, key, max({RANKED_MS}) AS ms, argMax(candidates.value, rank) AS value,
-            argMax(candidates.text, rank) AS text, argMax(candidates.partition, rank) AS partition,
-            argMax(candidates.batch, rank) AS batch
+        SELECT {DEVICE}, key, max({RANKED_MS}) AS ms, argMax(candidates.value,
+            {_VERSION} AS version) AS value,
+            argMax(candidates.text, version) AS text, argMax(candidates.partition, version) AS partition,
+            argMax(candidates.batch, version) AS batch
         FROM ({new_latest_values(where)} UNION ALL SELECT * FROM latest_values WHERE {where}) AS candidates
         WHERE {of_keys} GROUP BY {DEVICE}, key
     """
