@@ -76,7 +76,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A device that was deleted over six hours ago is still on disk.
-          action: Read waiting_for in the `purges` table, then look at system.mutations and free disk space.
+          action: Read waiting_for in the `device_purges` table, then look at system.mutations and free disk space.
 
       - alert: TidemarkRebalancing
         expr: max(increase(tidemark_rebalances_total[15m])) > 10

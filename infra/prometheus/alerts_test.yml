@@ -133,7 +133,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: A device that was deleted over six hours ago is still on disk.
-              action: Read waiting_for in the `purges` table, then look at system.mutations and free disk space.
+              action: Read waiting_for in the `device_purges` table, then look at system.mutations and free disk space.
 
   - name: rebalances go on; those of one rollout are no alert
     interval: 1m

@@ -59,9 +59,10 @@ def spread() -> None:
     from pipeline.broker.topics import Topics
     from pipeline.control.log import ControlLog
     from pipeline.store.clickhouse import Store
+    from pipeline.store.migrations import require_current
 
     settings = Settings.load()
-    store = Store(settings)
+    require_current(store := Store(settings))
     print(
         f"Devices have {spread_homes(ControlLog(settings, store), Topics(settings), store)} home partitions."
     )

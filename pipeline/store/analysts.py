@@ -8,7 +8,7 @@ from clickhouse_connect.driver.binding import format_query_value, quote_identifi
 from pipeline.store.clickhouse import Store
 from pipeline.store.views import VIEWS
 
-_SHARED_TABLES = ("window_limits", "compaction_state", "purges")
+_SHARED_TABLES = ("window_limits", "compaction_state", "device_purges")
 _TABLES = (
     *("head", "raw_records", "minute_rollups", "hour_rollups", "partial_hours", "day_rollups"),
     *("latest_values", "attribute_values", "recent_records", "device_presence"),

@@ -20,7 +20,7 @@ _MARKS = (
     f"{WITH} SELECT sum(cityHash64(note)) FROM ({checkpoints()})",
     "SELECT max(closed), max(compacted), max(plans_applied) FROM compaction_state",
     "SELECT max(sequence) FROM control_records WHERE kind IN ('org', 'deletion')",
-    "SELECT through, stage = 'erasing' FROM purges FINAL ORDER BY through DESC LIMIT 1",
+    "SELECT through, stage = 'erasing' FROM device_purges FINAL ORDER BY through DESC LIMIT 1",
 )
 _WRITTEN_BY_SET_UP = {
     "migrations",

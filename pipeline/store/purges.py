@@ -28,7 +28,7 @@ _DELETED = """(org, device, incarnation) IN (
     SELECT org, name, toUInt32(number) FROM control_records
     WHERE kind = 'deletion' AND sequence > {after:UInt64} AND sequence <= {through:UInt64}
 )"""
-_FINISHED = "SELECT max(through) FROM purges WHERE stage = 'done'"
+_FINISHED = "SELECT max(through) FROM device_purges WHERE stage = 'done'"
 
 
 class Purge(NamedTuple):
@@ -92,7 +92,7 @@ def last_deletion(store: Store, org: str, device: str) -> tuple[int, int] | None
 def purges_from(store: Store, deletion: int) -> list[Purge]:
     """Those that cover a deletion, oldest first."""
     rows = store.rows(
-        "SELECT * FROM purges FINAL WHERE through >= {at:UInt64} ORDER BY through",
+        "SELECT * FROM device_purges FINAL WHERE through >= {at:UInt64} ORDER BY through",
         {"at": deletion},
     )
     return [Purge(**row) for row in rows]
@@ -102,7 +102,7 @@ def save(store: Store, purge: Purge) -> None:
     """Never takes a purge back to an earlier stage."""
     store.execute(
         """
-        INSERT INTO purges SELECT {through:UInt64}, {stage:String}, {steps_done:UInt32}, {steps:UInt32},
+        INSERT INTO device_purges SELECT {through:UInt64}, {stage:String}, {steps_done:UInt32}, {steps:UInt32},
             {waiting_for:String}, {erased_at:UInt32}
         """,
         purge._asdict(),

@@ -389,7 +389,7 @@ ORDER BY ()
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 5, default_compression_codec = 'LZ4';
 
 -- A purge is one pass over the tables, for all the deletions that waited when it began.
-CREATE TABLE IF NOT EXISTS purges (
+CREATE TABLE IF NOT EXISTS device_purges (
     through UInt64 COMMENT 'The place of its last deletion in the control log',
     stage Enum8('erasing' = 1, 'freeing' = 2, 'done' = 3),
     steps_done UInt32,

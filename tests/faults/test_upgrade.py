@@ -165,13 +165,10 @@ def fill(deployment, api):
 
 
 def everything_stored(deployment):
-    """Merges change the number of parts, but never the newest block.
-
-    An old worker may note one more step of a purge, which is true still: deleted devices are not copied.
-    """
+    """Merges change the number of parts, but never the newest block."""
     blocks = deployment.rows("""
         SELECT table, max(max_block_number) AS newest FROM system.parts
-        WHERE database = currentDatabase() AND active AND rows > 0 AND table != 'purges' GROUP BY table
+        WHERE database = currentDatabase() AND active AND rows > 0 GROUP BY table
     """)
     return contents(deployment.store) | {f"blocks of {row['table']}": row["newest"] for row in blocks}
 

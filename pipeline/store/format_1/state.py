@@ -33,9 +33,9 @@ _COPIES = {
         FROM {of_devices("letters", final=True)}
     """,
     **{
-        table: f"SELECT * FROM {ASIDE}{table} FINAL"
-        for table in ("receipts", "checkpoints", "window_limits", "purges")
+        table: f"SELECT * FROM {ASIDE}{table} FINAL" for table in ("receipts", "checkpoints", "window_limits")
     },
+    "device_purges": f"SELECT * FROM {ASIDE}purges FINAL",
 }
 
 

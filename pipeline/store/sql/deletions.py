@@ -1,7 +1,7 @@
 """Leave out the rows of deleted devices."""
 
 _DELETED = "SELECT org, name, toUInt32(number) FROM control_records WHERE kind = 'deletion'"
-_UNPURGED = f"{_DELETED} AND sequence > (SELECT max(through) FROM purges WHERE stage = 'done')"
+_UNPURGED = f"{_DELETED} AND sequence > (SELECT max(through) FROM device_purges WHERE stage = 'done')"
 
 NEVER_DELETED = f"(org, device, incarnation) NOT IN ({_DELETED})"
 """For writes."""
