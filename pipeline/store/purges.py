@@ -102,8 +102,8 @@ def save(store: Store, purge: Purge) -> None:
     """Never takes a purge back to an earlier stage."""
     store.execute(
         """
-        INSERT INTO device_purges SELECT {through:UInt64}, {stage:String}, {steps_done:UInt32}, {steps:UInt32},
-            {waiting_for:String}, {erased_at:UInt32}
+        INSERT INTO device_purges SELECT {through:UInt64}, {stage:String}, {steps_done:UInt32},
+            {steps:UInt32}, {waiting_for:String}, {erased_at:UInt32}
         """,
         purge._asdict(),
         async_insert=0,

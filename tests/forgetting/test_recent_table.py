@@ -68,7 +68,8 @@ class Table:
         return self._read(sql.held_events())
 
     def _read(self, source):
-        query = f"{WITH_LIMITS} SELECT device, key, toUnixTimestamp64Milli(ts), revision, value, text FROM ({source})"
+        columns = "device, key, toUnixTimestamp64Milli(ts), revision, value, text"
+        query = f"{WITH_LIMITS} SELECT {columns} FROM ({source})"
         return sorted(tuple(row.values()) for row in self.store.rows(query))
 
 
