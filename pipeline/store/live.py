@@ -64,7 +64,7 @@ def moved_in_org(
 def _query(watched: str, keys: Collection[str]) -> str:
     """A series has moved if its best row is new. Older rows matter only where a new one may not be the best.
 
-    Where a compaction has put a later row in a new one's place, the series is left to the next read.
+    Where a compaction has stored a row from after `upto`, the series is left to the next read.
     """
     doubtful = f"""
         SELECT {DEVICE} FROM head
@@ -72,8 +72,11 @@ def _query(watched: str, keys: Collection[str]) -> str:
         UNION ALL
         SELECT {DEVICE} FROM latest_values WHERE {_IS_NEW} AND {watched}
     """
-    rows = f"batch <= {{upto:Array(UInt64)}}[partition + 1] AND {watched}"
-    best = latest_values(f"{rows} AND ({_IS_NEW} OR ({DEVICE}) IN ({doubtful}))", of_keys(keys))
+    best = latest_values(
+        f"{watched} AND ({_IS_NEW} OR ({DEVICE}) IN ({doubtful}))",
+        of_keys(keys),
+        "batch <= {upto:Array(UInt64)}[partition + 1]",
+    )
     return f"""
         {WITH} SELECT org, device, key, ms AS ts, value AS number, text FROM ({best})
         WHERE {_IS_NEW} AND {NOT_DELETED}

@@ -53,6 +53,7 @@ class Maintenance:
 
     # Each job returns whether it ran.
 
+    @metrics.compaction_failures.count_exceptions()
     def _compact(self) -> bool:
         if not self._on_duty():
             metrics.head_rows.set(0)
@@ -67,13 +68,12 @@ class Maintenance:
             return True
         if running_writes(self._store, COMPACTION):  # Two that kept cutting in on each other would never end.
             return True
-        with metrics.compaction_failures.count_exceptions():
-            claim = Claim(self._store)
-            if control.sync().homes.hold:  # Only now, so that a backup either is seen or ends the claim.
-                return True
-            self._may_have_emptied = True
-            with metrics.compaction_duration.time():
-                compaction.run(claim, everything=head.crowded)
+        claim = Claim(self._store)
+        if control.sync().homes.hold:  # Only now, so that a backup either is seen or ends the claim.
+            return True
+        self._may_have_emptied = True
+        with metrics.compaction_duration.time():
+            compaction.run(claim, everything=head.crowded, may_retry=True)
         if windows.trim_is_due(self._store, now_ms(), self._period_seconds):
             metrics.erased_events.labels("database", "count").inc(windows.trim(self._store, now_ms()))
         time.sleep(_DROP_DELAY_SECONDS)

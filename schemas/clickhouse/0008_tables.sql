@@ -145,6 +145,7 @@ CREATE TABLE IF NOT EXISTS raw_records (
     key_7 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 7), '\n', -1),
     key_8 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 8), '\n', -1),
     key_9 String ALIAS substringIndex(substringIndex(encoded_number_keys, '\n', 9), '\n', -1),
+    INDEX by_compaction compaction TYPE minmax GRANULARITY 1024,
     INDEX by_density (dense, ts) TYPE minmax GRANULARITY 1
 ) ENGINE = MergeTree
 PARTITION BY greatest(toDate(ts), stored_on)

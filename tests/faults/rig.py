@@ -16,7 +16,6 @@ SETTINGS = {
     "session_seconds": 2,
     "batch_seconds": 0.2,
     "forget_period": 10,
-    "flow_seconds": 0.01,  # So that the organisation with the counting flow keeps falling behind.
     # So that nothing expires during a long run.
     "online_seconds": 86_400,
     "forget_time": 7200,

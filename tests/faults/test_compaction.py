@@ -12,10 +12,9 @@ pytestmark = pytest.mark.timeout(900)
 
 @pytest.fixture
 def rig(kafka_server, clickhouse_server, tmp_path):
-    """Organisations seldom fall behind, which would only take time from the compactions."""
     with (
         Proxy(clickhouse_server.port) as proxy,
-        Rig(kafka_server, clickhouse_server, tmp_path, proxy, flow_seconds=10) as fresh,
+        Rig(kafka_server, clickhouse_server, tmp_path, proxy) as fresh,
     ):
         yield fresh
 

@@ -9,6 +9,7 @@ import fastavro
 
 from pipeline.importer.options import Options
 from pipeline.importer.reader import read_file
+from pipeline.store.levels import Retention
 
 
 def ms(moment):
@@ -22,7 +23,7 @@ def avro(schema, records, codec="null"):
 
 
 def read(path, retention_days=None, **options):
-    with read_file(path, Options(**options), retention_days=retention_days) as reading:
+    with read_file(path, Options(**options), retention=Retention(retention_days)) as reading:
         batches = list(reading.messages)
         refused = list(reading.refused())
     for batch in batches:

@@ -7,8 +7,8 @@ import pytest
 
 from pipeline.clock import DAY_MS, HOUR_MS, now_ms
 from pipeline.errors import Unavailable
-from pipeline.store import compaction, head
-from pipeline.store.compaction import hours
+from pipeline.store import compaction, head, live
+from pipeline.store.compaction import hours, segments
 from pipeline.store.compaction.claims import Claim
 from pipeline.store.compaction.schedule import measure_head
 from tests.model import views
@@ -158,6 +158,28 @@ def test_a_latest_value_keeps_the_first_arrival_after_its_row_has_expired(deploy
         assert deployment.rows("SELECT json FROM latest") == [{"json": '"open"'}]
         deployment.compact()
         deployment.store.execute("OPTIMIZE TABLE latest_values FINAL")
+
+
+def test_a_stream_never_gets_a_value_that_was_never_the_latest(deployment):
+    worker = deployment.start_worker()
+    store, t0 = deployment.store, now_ms() - 60_000
+    deployment.send([("pump", t0 + 10, {"level": 1})])
+    deployment.compact()
+    worker.stop()  # The next one does not know the latest value, so it marks a late reading "perhaps".
+    deployment.start_worker()
+    since = live.last_commits(store)
+    deployment.send([("pump", t0 + 5, {"level": -1})])  # Late.
+    upto = live.last_commits(store)
+    deployment.send([("pump", t0 + 20, {"level": 2})])
+
+    def moved():
+        limits = live.Limits(1000, 1 << 20, 20)
+        return live.moved_on_devices(store, [("default", "pump")], [], since, upto, limits).to_pylist()
+
+    assert moved() == []
+    segments.compact_segment(Claim(store).close_segment(everything=False))
+    store.execute("OPTIMIZE TABLE latest_values FINAL")
+    assert moved() == []
 
 
 def test_a_slice_is_sized_by_what_late_readings_make_it_read_again(deployment, monkeypatch):

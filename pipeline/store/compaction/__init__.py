@@ -11,10 +11,13 @@ from pipeline.store.erasing import drop_partitions
 from pipeline.store.sql.state import EMPTIED, WITH
 
 
-def run(claim: Claim, *, everything: bool = False) -> None:
-    """Readings of hours that are still open stay in the head, unless `everything` is to move."""
+def run(claim: Claim, *, everything: bool = False, may_retry: bool = False) -> None:
+    """Readings of hours that are still open stay in the head, unless `everything` is to move.
+
+    With `may_retry` it takes up a failed compaction's segment, so that failures do not pile up segments.
+    """
     claim.discard_unfinished()
-    work = claim.close_segment(everything=everything)
+    work = claim.close_segment(everything=everything, may_retry=may_retry)
     segments.compact_segment(work)
     slices = hours.list_touched_hours(work)
     lost_rows.summarise_incomplete_hours(work)

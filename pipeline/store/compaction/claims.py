@@ -67,10 +67,10 @@ class Claim:
             if holds(self.store, table, unfinished, {}):
                 erase_and_wait(self.store, table, f"{unfinished} AND {self.holds}", {})
 
-    def close_segment(self, *, everything: bool) -> "Work":
-        """Send batches to a new segment, unless the last one that was closed still waits for compaction."""
+    def close_segment(self, *, everything: bool, may_retry: bool = False) -> "Work":
+        """Send batches to a new segment. With `may_retry`, not while the last still waits for compaction."""
         state = self._state()
-        segment = state["closed"] + (everything or state["closed"] == state["compacted"])
+        segment = state["closed"] + (not may_retry or state["closed"] == state["compacted"])
         self.insert("compaction_state (closed)", f"SELECT {segment}")
         wait_for_writes(self.store, BATCH, _BATCH_SECONDS)
         # Hours close by arrival, so that a backlog's hours are worked out once as well.

@@ -34,14 +34,15 @@ def new_latest_values(where: str) -> str:
     """
 
 
-def latest_values(where: str = "1", of_keys: str = "1") -> str:
+def latest_values(where: str = "1", of_keys: str = "1", in_head: str = "1") -> str:
     """`DEVICE`, `key`, `ms`, `value`, `text` and the `batch` that brought it."""
+    new = new_latest_values(f"{where} AND {in_head}")
     return f"""
         SELECT {DEVICE}, key, max({RANKED_MS}) AS ms, argMax(candidates.value,
             {_VERSION} AS version) AS value,
             argMax(candidates.text, version) AS text, argMax(candidates.partition, version) AS partition,
             argMax(candidates.batch, version) AS batch
-        FROM ({new_latest_values(where)} UNION ALL SELECT * FROM latest_values WHERE {where}) AS candidates
+        FROM ({new} UNION ALL SELECT * FROM latest_values WHERE {where}) AS candidates
         WHERE {of_keys} GROUP BY {DEVICE}, key
     """
 
