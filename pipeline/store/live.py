@@ -72,11 +72,8 @@ def _query(watched: str, keys: Collection[str]) -> str:
         UNION ALL
         SELECT {DEVICE} FROM latest_values WHERE {_IS_NEW} AND {watched}
     """
-    best = latest_values(
-        f"{watched} AND ({_IS_NEW} OR ({DEVICE}) IN ({doubtful}))",
-        of_keys(keys),
-        "batch <= {upto:Array(UInt64)}[partition + 1]",
-    )
+    rows = f"{watched} AND ({_IS_NEW} OR ({DEVICE}) IN ({doubtful}))"
+    best = latest_values(rows, of_keys(keys), in_head="batch <= {upto:Array(UInt64)}[partition + 1]")
     return f"""
         {WITH} SELECT org, device, key, ms AS ts, value AS number, text FROM ({best})
         WHERE {_IS_NEW} AND {NOT_DELETED}
