@@ -67,7 +67,13 @@ def test_history(run):
 
 
 def test_an_organisation_from_its_creation_to_its_usage(run, stack, api):
-    assert cells(run("org", "create", "acme", "--retention-days", 30))[1] == ["acme", "30", "100,000", "none"]
+    assert cells(run("org", "create", "acme", "--retention-days", 30))[1] == [
+        "acme",
+        "30",
+        "100,000",
+        "none",
+        "90",
+    ]
     assert run("org", "update", "acme", "--retention-days", "none", "--json")["retention_days"] is None
     key = run("org", "create-key", "manage", "--org", "acme").strip()
     token = run("device", "token", "..", "--org", "acme", api_key=key).strip()
@@ -80,10 +86,15 @@ def test_an_organisation_from_its_creation_to_its_usage(run, stack, api):
 
 
 def test_status(run, stack):
+    stack.compact()
     lines = cells(run("status"))
     assert lines[:3] == [["Kafka", "ready"], ["ClickHouse", "ready"], ["Lag", "0 message(s)"]]
     assert [stack.worker.url, "0,1,2,3", "0", "ready"] in lines
-    assert [line[0] for line in lines[-4:] if line[1] != "0"] == ["raw", "minute", "hour", "day"]
+    assert [line[0] for line in lines[-4:] if line[1] != "0"] == [
+        "raw",
+        "hour",
+        "day",
+    ]  # Minutes are seldom stored.
 
 
 @pytest.mark.parametrize(

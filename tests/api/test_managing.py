@@ -7,7 +7,13 @@ from tests.support.api import client_of, device_path, new_key, new_org, ok
 
 
 def test_an_organisation_is_created_once(api):
-    plan = {"id": "telemetry", "retention_days": 30, "max_keys": 100_000, "monthly_messages": None}
+    plan = {
+        "id": "telemetry",
+        "retention_days": 30,
+        "max_keys": 100_000,
+        "monthly_messages": None,
+        "raw_days": 90,
+    }
     assert ok(api.post("/orgs", json={"id": "telemetry", "retention_days": 30}), 201) == plan
     assert ok(api.get("/orgs/telemetry")) == plan
     assert plan in ok(api.get("/orgs"))["orgs"]

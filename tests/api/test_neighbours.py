@@ -66,6 +66,8 @@ def test_unfinished_uploads_use_only_their_organisations_memory(api, server, beg
     while not is_refused(api.post(greedy, content=body), "bytes of request bodies"):
         assert len(uploads) < 10, "these alone would take all of the server's bytes"
         uploads.append(begin("POST", greedy, body, missing_bytes=1))
+        for _ in range(3):  # Lets the server read it, or the next post could take the room first.
+            ok(api.get("/orgs"))
     ok(api.post(other, content=body), 202)
     assert server.metric("tidemark_share_refusals_total", resource="bytes of request bodies") >= 1
     for upload in uploads:

@@ -220,7 +220,7 @@ def main():
         KafkaServer(folder / "kafka") as kafka,
         ClickHouseServer(folder / "clickhouse") as clickhouse,
         Proxy(clickhouse.port) as proxy,
-        # With the rig's usual budget, the bulk load would always be behind and never in a batch.
+        # On a busy machine the usual budget would keep the bulk load behind, and out of the batches.
         Rig(kafka, clickhouse, folder, proxy, flow_seconds=10) as rig,
     ):
         passed = run(rig, options)

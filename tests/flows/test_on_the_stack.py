@@ -170,7 +170,7 @@ def test_a_resend_through_the_meter_flow_is_a_duplicate(tenant):
 
 def test_a_test_run_sees_the_stored_latest_values_and_changes_nothing(stack, tenant):
     tenant.store((0, {"energy_kwh": 10}))
-    views = ("messages", "latest", "keys", "usage", "devices", "dead_letters", "facts FINAL")
+    views = ("messages", "latest", "keys", "usage", "devices", "dead_letters", "control_records FINAL")
     before = [sorted(tenant.rows(view), key=repr) for view in views]
     readings = (0, 10), (10, 12.5), (10, 12.5), (20, "broken")
     payload = [{"ts": T0 + after_ms, "values": {"energy_kwh": total}} for after_ms, total in readings]

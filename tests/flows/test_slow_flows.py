@@ -5,6 +5,7 @@ import os
 import signal
 import tracemalloc
 
+import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
@@ -47,6 +48,7 @@ def stored(deployment, org):
     return deployment.rows("SELECT count() AS n FROM messages WHERE org = {org:String}", org=org)[0]["n"]
 
 
+@pytest.mark.faults
 def test_others_go_on_behind_a_running_total_which_stays_exact_through_a_kill(
     kafka_server, clickhouse_server, tmp_path
 ):

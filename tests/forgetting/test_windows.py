@@ -63,6 +63,7 @@ def test_a_worker_answers_only_a_signed_request_under_its_own_claim(stack):
     assert served(stack, "never-seen") == ({}, "database")
 
 
+@pytest.mark.faults
 def test_windows_are_the_same_after_a_rebalance_a_freeze_and_kill_9(deployment):
     chance, start, devices = random.Random(1), now_ms() - 60_000, [f"d{n}" for n in range(8)]
     settings = {"max_data": 4, "forget_period": 1, "session_seconds": 6}

@@ -118,7 +118,9 @@ def test_containers_start_with_their_own_variables(deployment, clickhouse_server
     with httpx.Client(headers={"Authorization": f"Bearer {key}"}, trust_env=False, timeout=60) as api:
         api.post(f"{device}/telemetry?wait=true", json={"flow": 4.5}).raise_for_status()
         assert api.get(f"{device}/recent").json()["flow"][0]["value"] == 4.5
-    advertised = deployment.rows(f"SELECT DISTINCT body FROM {name}.facts FINAL WHERE kind = 'owner'")
+    advertised = deployment.rows(
+        f"SELECT DISTINCT body FROM {name}.control_records FINAL WHERE kind = 'owner'"
+    )
     assert advertised == [{"body": services["worker"].url}]
 
     (scaling,) = (each["spec"] for each in of_kind("ScaledObject"))

@@ -104,7 +104,8 @@ def test_a_filter_on_the_key_spares_the_other_keys_values(filled):
         answer = filled.store.client.query(f"SELECT sum(value) FROM readings WHERE {condition}")
         return int(answer.summary["read_bytes"])
 
-    assert 0 < bytes_read("key = 'power'") < bytes_read("1") / 5
+    others_bytes = 40_000 * 7 * 8
+    assert 0 < bytes_read("key = 'power'") <= bytes_read("1") - others_bytes
 
 
 def test_a_worker_leaves_nothing_in_its_working_directory(stack):

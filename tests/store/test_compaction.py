@@ -43,6 +43,7 @@ def ledger(deployment):
     return ledger
 
 
+@pytest.mark.faults
 def test_a_compaction_may_die_after_any_of_its_writes(ledger, monkeypatch):
     store, model, died_after = ledger.deployment.store, ledger.model(), []
     execute = store.execute

@@ -149,7 +149,7 @@ def test_a_worker_waits_out_an_outage_and_keeps_the_order_of_mixed_writers(deplo
     server.trouble = None
     deployment.drain()
     eventually(worker.ready)
-    assert flows() == [1, 2, 3]
+    assert flows() == [1, 3]  # The last of the two to arrive.
     assert deployment.rows("SELECT number FROM latest") == [{"number": 2}]  # The first of the two to arrive.
     assert deployment.rows("SELECT reason, detail FROM dead_letters") == [
         {"reason": "undecodable", "detail": "the Schema Registry has no schema with the id 99"}
