@@ -62,12 +62,12 @@ def is_refused(answer, what):
 
 def test_unfinished_uploads_use_only_their_organisations_memory(api, server, begin):
     greedy, other = (f"{device_path(new_org(api), 'd')}/telemetry" for _ in range(2))
-    body, uploads = b" " * 200_000 + b"{}", []
+    # Four fit into the share and a fifth does not, whether the server reads one whole or in pieces.
+    body, uploads = b" " * 230_000 + b"{}", []
     while not is_refused(api.post(greedy, content=body), "bytes of request bodies"):
         assert len(uploads) < 10, "these alone would take all of the server's bytes"
         uploads.append(begin("POST", greedy, body, missing_bytes=1))
-        for _ in range(3):  # Lets the server read it, or the next post could take the room first.
-            ok(api.get("/orgs"))
+        ok(api.get("/orgs"))  # Lets the server read it, or the next post could take the room first.
     ok(api.post(other, content=body), 202)
     assert server.metric("tidemark_share_refusals_total", resource="bytes of request bodies") >= 1
     for upload in uploads:
