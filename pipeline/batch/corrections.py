@@ -64,7 +64,9 @@ def overlap_of(
     storable = shared & ~(known.forgotten | known.ages.uncovered) & (output.saved_as == Saved.TELEMETRY)
     sent = _points(admitted.records, shared & (output.saved_as != Saved.ATTRIBUTES), moment)
     saved = _within_cap(_points(output.records, storable, moment), admitted, context)
-    held = _held(pl.concat([sent, saved]).select(_SERIES).unique(), admitted, known, context)
+    held = _held(
+        pl.concat([sent, saved]).select(_SERIES).unique(maintain_order=True), admitted, known, context
+    )
     already_held = np.zeros(len(moment), bool)
     already_held[_already_held(sent, saved, held, known.twin)] = True
     return Overlap(held, saved, already_held)

@@ -109,6 +109,21 @@ def test_a_portion_can_end_within_an_envelope_and_go_on_after_a_restart():
     simulation.check()
 
 
+def test_the_turns_of_a_portion_ask_the_store_once(monkeypatch):
+    simulation, asked = Simulation({"wordy": {}}, {"wordy": NOTE}), []
+    simulation.send(readings(simulation, "wordy", 1))
+    simulation.commit()
+    simulation.send(readings(simulation, "wordy", 1, records=3, values={"b": 2}))
+    simulation.commit(size_bytes=1)
+    records_at = simulation.store.records_at
+    monkeypatch.setattr(simulation.store, "records_at", lambda each: asked.append(each) or records_at(each))
+    backlog, turns = simulation.backlog("wordy"), 1
+    while not simulation.take_turn("wordy", backlog, seconds=0):
+        turns += 1
+    assert (len(asked), turns > 1) == (1, True)
+    simulation.check()
+
+
 def test_new_keys_count_as_time():
     simulation = Simulation({"wide": {}})
     values = [{f"k{n}.{at}": 1 for at in range(1000)} for n in range(3)]

@@ -1,10 +1,13 @@
 """Messages that were read again for one organisation, and the portions in which they are stored."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import cast
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
@@ -31,6 +34,7 @@ from pipeline.messages.avro.decode import Registered
 from pipeline.messages.avro.writers import Writer
 from pipeline.messages.envelope import MAX_MESSAGES
 from pipeline.store.checkpoints import Checkpoint
+from pipeline.store.lookups import Lookups
 
 PORTION_BYTES = 12 << 20
 """Far less than a batch's, since the next batch waits while a portion is written."""
@@ -38,6 +42,21 @@ PORTION_BYTES = 12 << 20
 # A portion is sized to take a few turns, so that progress shows and a crash wastes little.
 _TURNS_A_PORTION = 4
 FIRST_WEIGHT, _MOST_WEIGHT = 10_000, 600_000
+
+
+class _AskedOnce:
+    """`Lookups` for one portion. Its turns ask the same, and nothing else stores its devices' records."""
+
+    def __init__(self, lookups: Lookups) -> None:
+        self._lookups, self._last = lookups, dict[str, tuple[pa.Table, object]]()
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        def ask(question: pa.Table, *more: object) -> object:
+            if name not in self._last or not self._last[name][0].equals(question):
+                self._last[name] = question, getattr(self._lookups, name)(question, *more)
+            return self._last[name][1]
+
+        return ask
 
 
 @dataclass
@@ -48,6 +67,7 @@ class _Portion:
     batch: DecodedBatch
     reached: Checkpoint
     budget: Budget
+    lookups: Lookups
 
 
 @dataclass(frozen=True)
@@ -97,7 +117,9 @@ class Backlog:
         senders = senders_of(portion.batch.messages, context.control.state)
         admitted = admit(portion.batch, senders, np.ones(len(portion.batch), bool))
         try:
-            decision = decide(admitted, context, portion.budget, now_ms())
+            decision = decide(
+                admitted, dataclasses.replace(context, lookups=portion.lookups), portion.budget, now_ms()
+            )
         except OverTime:
             return None
         except OverMemory as over:
@@ -130,7 +152,8 @@ class Backlog:
         # A message cannot be split, and the limits on messages and flows bound what one needs.
         size_bytes = PORTION_BYTES if np.count_nonzero(self._weights[rows]) > 1 else np.inf
         budget = Budget(senders_of(batch.messages, context.control.state), seconds, size_bytes)
-        return _Portion(end, float(self._weights[rows].sum()), batch, reached, budget)
+        lookups = cast(Lookups, _AskedOnce(context.lookups))
+        return _Portion(end, float(self._weights[rows].sum()), batch, reached, budget, lookups)
 
 
 def with_kept_schemas(registered: Registered | None, position: Checkpoint) -> Registered | None:
