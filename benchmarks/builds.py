@@ -15,7 +15,7 @@ _ROOT = Path(__file__).parents[1]
 
 
 def compare(benchmark: Callable[[Bench], Figures], commit: str, scale: float) -> Figures:
-    """Each build gets new servers. `benchmark` must not read Tidemark's tables, since they may differ."""
+    """Each build gets new servers. Both need the same format of store, since this tree's code compacts it."""
     with tempfile.TemporaryDirectory(prefix="tidemark-build-") as folder:
         archive = subprocess.check_output(["git", "archive", commit, "pipeline", "schemas"], cwd=_ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
